@@ -1,0 +1,55 @@
+"""What one cell of a table says: a number in either convention, a blank, or text."""
+
+import re
+from collections.abc import Iterable
+from enum import Enum
+from typing import Literal
+
+DecimalMark = Literal["point", "comma"]
+
+_MISSING = {"", "-", "--", "\u2013", "\u2014", ".", "?", "na", "n/a", "#n/a", "nan", "-nan", "null"}
+_SPACES = " \u00a0\u202f\u2009'\u2019"
+
+
+def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
+    whole = rf"[1-9]\d{{0,2}}(?:[{thousands}{_SPACES}]\d{{3}})+|\d+"
+    digits = rf"(?:{whole})(?:[{decimal}]\d*)?|[{decimal}]\d+"
+    return re.compile(rf"[-+\u2212]?(?:{digits})(?:[eEdD][-+\u2212]?\d+)?", re.ASCII)
+
+
+_NUMBER: dict[DecimalMark, re.Pattern[str]] = {
+    "point": _number_pattern(".", ","),
+    "comma": _number_pattern(",", "."),
+}
+# Fortran writes 1.5D+02, and word processors write a true minus sign.
+_SPELLING = {"\u2212": "-", "d": "e", "D": "e"} | dict.fromkeys(_SPACES, "")
+_TO_PYTHON = {
+    "point": str.maketrans(_SPELLING | {",": ""}),
+    "comma": str.maketrans(_SPELLING | {".": "", ",": "."}),
+}
+
+
+class Kind(Enum):
+    BLANK = "blank"
+    NUMBER = "number"
+    TEXT = "text"
+
+
+def kind_of(cell: str) -> Kind:
+    if _NUMBER["point"].fullmatch(cell) or _NUMBER["comma"].fullmatch(cell):
+        return Kind.NUMBER
+    return Kind.BLANK if cell.casefold() in _MISSING else Kind.TEXT
+
+
+def to_number(cell: str, decimal: DecimalMark) -> float | None:
+    """The cell's value, or None if it is not a number with this decimal mark."""
+    return float(cell.translate(_TO_PYTHON[decimal])) if _NUMBER[decimal].fullmatch(cell) else None
+
+
+def proven_mark(cells: Iterable[str]) -> DecimalMark | None:
+    """The decimal mark shown by the first cell that can be read in only one way."""
+    for cell in cells:
+        point, comma = (_NUMBER[mark].fullmatch(cell) is not None for mark in ("point", "comma"))
+        if point != comma:
+            return "point" if point else "comma"
+    return None
