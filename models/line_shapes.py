@@ -1,0 +1,45 @@
+"""Line profiles of unit height. Every width is a full width at half maximum (FWHM)."""
+
+from math import log, sqrt
+from typing import Any
+
+import pytensor.tensor as pt
+
+from .terms import shown_as
+
+# The Voigt function as a sum of generalised Lorentzians, far quicker than the Faddeeva function.
+# Each row (a, b, c, d) stands for itself and its mirror image. The rows are a minimax fit to the
+# real part of scipy.special.wofz, and are good to 2e-6 of the peak.
+_VOIGT_TERMS = (
+    (-1.5486882, 0.3726387, 0.8963887, -2.1013647),
+    (-1.5277906, 1.1433695, -0.6605043, 0.2736258),
+    (-1.4790933, 2.0198909, 0.0462095, 0.0112195),
+)
+
+
+def gaussian(z: Any) -> Any:
+    """``z`` is the distance from the centre in widths, here and below."""
+    return shown_as("Gaussian", [z], pt.exp(-4 * log(2) * z**2))
+
+
+def lorentzian(z: Any) -> Any:
+    return shown_as("Lorentzian", [z], 1 / (1 + 4 * z**2))
+
+
+def voigt(z: Any, lorentz_share: Any) -> Any:
+    """A Lorentzian whose width is ``lorentz_share`` of the whole, blurred by a Gaussian."""
+    # Olivero and Longbothum's (1977) relation between the widths, solved for the Gaussian's.
+    gauss_share: Any = pt.sqrt((1 - lorentz_share) * (1 - 0.0692 * lorentz_share))
+    scale, damping = gauss_share / (2 * sqrt(log(2))), lorentz_share / 2
+
+    def profile(x: Any) -> Any:
+        total = 0
+        for a, b, c, d in _VOIGT_TERMS:
+            across = damping - a * scale
+            for sign in (1, -1):
+                along = sign * x - b * scale
+                total += (c * across + d * along) / (across**2 + along**2)
+        return total
+
+    # The approximation dips a hair below zero in a Gaussian's wings, which counts cannot follow.
+    return shown_as("Voigt", [z, lorentz_share], pt.maximum(profile(z) / profile(0.0), 0.0))
