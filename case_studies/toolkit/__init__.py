@@ -1,0 +1,35 @@
+"""What every study shares: options, the run and its folder, the report, and checks of fit."""
+
+from .goodness_of_fit import FitCheck, check_counts, check_measurements, check_residuals
+from .options import DataOptions, SeriesOptions, TableOptions, option
+from .plots import COLOURS, axis_label, fit_figure, new_figure
+from .report import Report
+from .run import Run
+from .runner import Outcome, run_study
+from .terms import evaluate_terms, posterior_draws
+from .wording import as_odds, as_probability, plural, with_error
+
+__all__ = [
+    "COLOURS",
+    "DataOptions",
+    "FitCheck",
+    "Outcome",
+    "Report",
+    "Run",
+    "SeriesOptions",
+    "TableOptions",
+    "as_odds",
+    "as_probability",
+    "axis_label",
+    "check_counts",
+    "check_measurements",
+    "check_residuals",
+    "evaluate_terms",
+    "fit_figure",
+    "new_figure",
+    "option",
+    "plural",
+    "posterior_draws",
+    "run_study",
+    "with_error",
+]

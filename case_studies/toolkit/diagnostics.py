@@ -1,0 +1,72 @@
+"""The part of every report that says how far to trust it."""
+
+import pandas as pd
+
+from .goodness_of_fit import THRESHOLD
+from .report import Report
+from .run import Run
+
+
+def misfit_warnings(report: Report) -> list[str]:
+    return [
+        f"No model describes {subject}: {'; '.join(check.problems)}. The evidence only ranks "
+        "models that are all wrong, so do not quote these numbers. Try a narrower --range or "
+        "another model."
+        for subject, check in report.checks.items()
+        if not check.fits
+    ]
+
+
+def numerical_warnings(report: Report, run: Run) -> list[str]:
+    warnings = [
+        f"The scatter of {subject} is far smaller than the stated noise. If the error bars are too "
+        "large, or the data were smoothed, the evidence understates real features."
+        for subject, check in report.checks.items()
+        if check.too_good
+    ]
+    return warnings + [
+        f"The evidence for {name!r} is not reliable. {' '.join(fit.problems)}"
+        for name, fit in run.fits.items()
+        if not fit.reliable and name not in run.side_fits
+    ]
+
+
+def add_diagnostics(report: Report, run: Run) -> None:
+    if report.checks or run.fits:
+        report.section("Diagnostics")
+    if report.checks:
+        checks = [
+            {"data": subject, "points": check.points, "deviance": check.deviance}
+            | {f"p: {name}": p for name, p in check.p_values.items()}
+            | {"fits": check.fits}
+            for subject, check in report.checks.items()
+        ]
+        report.table(
+            "goodness-of-fit",
+            pd.DataFrame(checks),
+            "Goodness of fit of the winning model. Each p is the share of data sets simulated from "
+            f"the fit that are at least as extreme as the real one; below {THRESHOLD} it fails. "
+            "The deviance is that of the best draw, and is chi-squared for Gaussian noise.",
+            dict.fromkeys(checks[0], ".3f") | {"deviance": ".1f"},
+        )
+    if run.fits:
+        fits = [
+            {
+                "model": name,
+                "log Z": fit.log_z,
+                "se": fit.se,
+                "method": fit.method,
+                "evaluations": fit.n_evaluations,
+                "reliable": fit.reliable,
+                "problems": " ".join(fit.problems),
+            }
+            for name, fit in run.fits.items()
+        ]
+        frame = pd.DataFrame(fits)
+        report.table(
+            "all-fits",
+            frame if any(fit["problems"] for fit in fits) else frame.drop(columns="problems"),
+            "Every model that was fitted, with the natural log of its evidence and the standard "
+            "error of that log.",
+            {"log Z": "±se"},
+        )

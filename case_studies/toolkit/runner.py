@@ -1,0 +1,88 @@
+"""Run a study from its options to a finished folder."""
+
+import json
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+
+from ...data import InputError
+from ..catalogue import Study, load_study
+from .diagnostics import add_diagnostics, misfit_warnings, numerical_warnings
+from .folder import run_folder
+from .options import resolve_options
+from .page import write_page
+from .plots import STYLE
+from .provenance import record_provenance
+from .report import Report
+from .run import Run
+
+FORMAT_VERSION = 1
+DEFAULT_SEED = 1
+
+
+@dataclass(frozen=True)
+class Outcome:
+    folder: Path
+    results: dict[str, Any]
+    """The contents of results.json."""
+
+
+def run_study(
+    study: str | Study,
+    *,
+    out: str | Path | None = None,
+    seed: int = DEFAULT_SEED,
+    say: Callable[[str], None] = lambda line: None,
+    progressbar: bool = False,
+    **given: Any,
+) -> Outcome:
+    """What ``bayeszoo run`` does. The study's options are keywords, with _ for -."""
+    study = load_study(study) if isinstance(study, str) else study
+    if seed < 0:
+        raise InputError(f"--seed must not be negative, and is {seed}.")
+    given = {
+        name: str(value) if isinstance(value, Path) else value
+        for name, value in given.items()
+        if value is not None
+    }
+    options = resolve_options(study.script.Options, study.name, given)
+    target = Path(out or f"runs/{study.name}-{datetime.now():%Y%m%d-%H%M%S}")
+    with run_folder(target, exact=out is not None) as folder, matplotlib.rc_context(STYLE):
+        run = Run(seed, folder, say, progressbar)
+        report: Report = study.script.analyse(options, run)
+        misfits = misfit_warnings(report)
+        warnings = [*report.warnings, *numerical_warnings(report, run)]
+        add_diagnostics(report, run)
+        verdict = {"fits_data": not misfits} if report.checks else {}
+        results = _as_json(
+            {
+                "format_version": FORMAT_VERSION,
+                "headline": report.headline,
+                "warnings": misfits + warnings,
+                "answer": report.answer | verdict,
+                "data": {"description": run.data_description, "notes": run.data_notes},
+                "models": {name: asdict(fit) for name, fit in run.fits.items()},
+                "provenance": record_provenance(study, given, options, run),
+            }
+        )
+        write_page(report, folder, study=study, misfits=misfits, warnings=warnings, results=results)
+        text = json.dumps(results, indent=2, allow_nan=False)
+        (folder.draft / "results.json").write_text(text + "\n", encoding="utf-8")
+    return Outcome(folder.final, results)
+
+
+def _as_json(value: Any) -> Any:
+    """Plain lists, numbers and text. Strict JSON has no NaN or infinity, so those become null."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
