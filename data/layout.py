@@ -18,7 +18,7 @@ from .errors import InputError
 WHITESPACE = " "
 _DELIMITERS = ("\t", ";", ",", "|", WHITESPACE)
 _LINES_TO_JUDGE_BY = 2000
-_COMMENT = re.compile(r"\s*(?:#(?!N/A)|%|//|!)+:?", re.IGNORECASE)
+_COMMENT = re.compile(r"\s*(?:#(?!N/A|[A-Z/0]+[!?])|%|//|!)+:?")  # but not #DIV/0! and its kin
 _TRAILING_COMMENT = re.compile(r"(?<=\d)\s+#\s.*$")
 _RULE = re.compile(r"[-=_*+|:\s]*[-=_*]{3}[-=_*+|:\s]*")
 _NUMBERS_RUN_TOGETHER = re.compile(r"[-+\d.eE]*\d[-+\d.eE]*[,;|\s][-+\d.eE,;|\s]*")
@@ -44,6 +44,8 @@ class Layout:
     """A second row of names or of units, by which columns can be chosen too."""
     rows: list[Row]
     width: int
+    skipped: int
+    """How many rows above the table are neither comments nor its header."""
     footer: list[Row]
 
 
@@ -141,7 +143,7 @@ def find_table(rows: list[Row], origin: str, *, spaced: bool = False) -> Layout:
 
     width = max(len(pattern), len(headers[0]) if headers else _usual_width(table, spaced))
     header, other_header = [*headers, None, None][:2]
-    return Layout(header, other_header, table, width, footer)
+    return Layout(header, other_header, table, width, max(len(before) - len(headers), 0), footer)
 
 
 def _commonest_pattern(rows: list[Row]) -> tuple[Kind, ...]:
@@ -162,7 +164,7 @@ def _usual_width(table: list[Row], spaced: bool) -> int:
 
 def _table_of_words(body: list[Row], width: int) -> Layout:
     start = next(index for index, row in enumerate(body) if len(row.cells) >= width)
-    return Layout(body[start].cells, None, body[start + 1 :], len(body[start].cells), [])
+    return Layout(body[start].cells, None, body[start + 1 :], len(body[start].cells), start, [])
 
 
 def _is_footer(row: Row, numeric: list[int]) -> bool:

@@ -109,6 +109,8 @@ def _to_table(
     def padded(cells: tuple[str, ...] | None) -> tuple[str, ...]:
         return (*(cells or ()), *[""] * layout.width)[: layout.width]
 
+    if not layout.rows:
+        raise InputError(f"{origin} holds no table: it has a header but no rows.")
     rows = []
     for row in layout.rows:
         if len(row.cells) > layout.width:
@@ -119,9 +121,11 @@ def _to_table(
         # Spaces do not show which cell of a short row is the missing one.
         unplaced = delimiter == WHITESPACE and len(row.cells) < layout.width
         rows.append(padded(None if unplaced else row.cells))
-    notes = ()
+    notes = []
+    if layout.skipped:
+        notes.append(f"Skipped what lies above line {layout.rows[0].line}, where the data start.")
     if layout.footer:
-        notes = (f"Ignored the text below the table, from line {layout.footer[0].line} on.",)
+        notes.append(f"Skipped the text below the table, from line {layout.footer[0].line} on.")
     return Table(
         origin=origin,
         header=padded(layout.header),
@@ -130,5 +134,5 @@ def _to_table(
         lines=[row.line for row in layout.rows],
         decimal=decimal,
         point_is_usual=delimiter != ";",
-        notes=notes,
+        notes=tuple(notes),
     )

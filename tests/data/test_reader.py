@@ -79,6 +79,24 @@ def test_rows_with_blanks_are_dropped_and_counted(table_of):
     assert "Dropped 2 of 6 rows" in selection.notes[0]
 
 
+def test_lines_skipped_round_the_table_are_reported(table_of):
+    notes = table_of("about 1,5\n2,6\n3,7\n4,8\nTotal,26\n").notes
+    assert ["line 2" in notes[0], "line 5" in notes[1]] == [True, True]
+
+
+@settings(max_examples=300)
+@given(st.text('012.,;- \t\n\n#"ae', max_size=40))
+def test_any_text_is_read_or_refused_but_never_crashes(tmp_path_factory, content):
+    path = tmp_path_factory.getbasetemp() / "any.txt"
+    path.write_text(content)
+    try:
+        series = read_series(read_table(path))
+    except InputError as error:
+        assert "any.txt" in str(error)
+    else:
+        assert np.isfinite([series.x, series.y]).all()
+
+
 def test_a_short_row_between_spaces_is_not_shifted_left(table_of):
     selection = table_of("a b c\n1 2 3\n4 6\n7 8 9\n1 1 1\n").select(["a", "b"])
     assert (selection.frame["b"].tolist(), selection.dropped) == ([2, 8, 1], 1)
@@ -116,6 +134,7 @@ def test_a_table_of_words(table_of):
         ("a,b\n1,2\n4,5\n", ["a", "1"], "chosen twice"),
         ("a,b,b\n1,2,3\n4,5,6\n", ["a", "b"], "2 columns called 'b'"),
         ("a,b\n1,2\n2,<0.5\n3,4\n4,5\n", None, "line 3: '<0.5'"),
+        ("a,b\n1,2\n#DIV/0!,3\n3,4\n", None, "line 3: '#DIV/0!'"),
         ("a,b\n1,2\n2,1e999\n3,4\n", None, "line 3: '1e999'"),
         ("a,b\n1,2\n2,3,5\n3,4\n4,5\n", None, "line 3: 3 cells"),
         ("a;b\n1;2,5\n2;3.25\n3;4\n", None, "line 3: '3.25'"),
