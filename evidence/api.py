@@ -1,0 +1,141 @@
+"""``log_evidence``: the one way in to every estimator."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+import pymc as pm
+
+from ..inference import EvidenceError, Optimum
+from ..inference.adapter import (
+    CompiledModel,
+    ModelGraph,
+    Potentials,
+    audit,
+    check_backend,
+    compile_graph,
+    read_model,
+)
+from ..inference.batch import single_threaded_blas
+from ..inference.draws import exact_chains, to_datatree
+from ..inference.monitor import Monitor, Seed, entropy_of, monitored
+from ..inference.optimization import maximise
+from ..inference.smc import NoSupportError
+from .laplace import by_laplace
+from .nested import by_nesting
+from .prior_mass import integrate_exactly, prior_mass
+from .result import Basis, Estimate, Evidence, Finding, Split
+from .tempered import by_tempering
+from .trace import from_trace
+
+type Method = Literal["auto", "smc", "laplace", "bridge", "nested"]
+type Estimator = Callable[[CompiledModel, float, list[int], Monitor], Finding]
+
+_ESTIMATORS: dict[str, Estimator] = {
+    "auto": by_tempering,
+    "smc": by_tempering,
+    "bridge": by_tempering,
+    "laplace": by_laplace,
+    "nested": by_nesting,
+}
+
+
+def log_evidence(
+    model: pm.Model | None = None,
+    method: Method = "auto",
+    *,
+    target_se: float = 0.02,
+    idata: Any = None,
+    potentials: Potentials | None = None,
+    time_limit: float | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    backend: str | None = None,
+) -> Evidence:
+    """The log probability of the data under the model's normalised prior.
+
+    Args:
+        model: Any PyMC model. Inside ``with pm.Model()`` it may be left out.
+        method: ``"auto"`` is exact where nothing needs sampling, bridges from ``idata`` if that is
+            given, and is otherwise ``"smc"``.
+        target_se: The standard error of the log evidence to work towards.
+        idata: Posterior draws of this model, from PyMC, nutpie or NumPyro.
+        potentials: ``"prior"`` or ``"likelihood"`` for each undeclared ``pm.Potential``, by name.
+        time_limit: Seconds after which to stop and report what was reached.
+
+    Raises:
+        EvidenceError: If the model has no evidence, as with an improper prior.
+    """
+    check_options(method, target_se, time_limit, backend)
+    if idata is not None and method not in ("auto", "bridge"):
+        raise ValueError(f"method={method!r} makes its own draws. With idata=, use 'bridge'.")
+    graph = read_model(model, potentials)
+    estimator = _ESTIMATORS[method] if idata is None else from_trace(idata)
+    with monitored(progressbar, time_limit) as monitor:
+        return evidence_of(graph, estimator, target_se, entropy_of(random_seed), monitor)
+
+
+def check_options(method: str, target_se: float, time_limit: float | None, backend: Any) -> None:
+    if method not in _ESTIMATORS:
+        raise ValueError(f"method is one of {list(_ESTIMATORS)}, not {method!r}.")
+    if not 0 < target_se < np.inf:
+        raise ValueError(f"target_se must be a positive number, not {target_se}.")
+    if time_limit is not None and not time_limit > 0:
+        raise ValueError(f"time_limit must be a positive number of seconds, not {time_limit}.")
+    check_backend(backend)
+
+
+def evidence_of(
+    graph: ModelGraph, estimator: Estimator, target_se: float, entropy: list[int], monitor: Monitor
+) -> Evidence:
+    model = compile_graph(graph)
+    audited = audit(model)
+    mass = prior_mass(model, target_se, entropy, monitor)
+    remaining = float(np.sqrt(max(target_se**2 - mass.estimate.se**2, target_se**2 / 2)))
+    try:
+        found = (
+            estimator(model, remaining, entropy, monitor)
+            if model.dimension
+            else _exact(model, entropy)
+        )
+    except NoSupportError as error:
+        problem = f"{error} The evidence is zero, or too small to find."
+        found = Finding("smc", Estimate(-np.inf, np.inf), [problem])
+    if np.isnan(found.estimate.log_z):
+        raise EvidenceError("The model's density is NaN wherever it was tried.")
+
+    def normalised(estimate: Estimate) -> Estimate:
+        log_z, se = estimate.log_z - mass.estimate.log_z, np.hypot(estimate.se, mass.estimate.se)
+        return Estimate(float(log_z), float(se))
+
+    def draws() -> Any:
+        with single_threaded_blas():
+            return to_datatree(model, found.chains()) if found.idata is None else found.idata
+
+    def maximum(fit: Evidence) -> Optimum | None:
+        if fit.log_z == -np.inf:
+            return None
+        with single_threaded_blas():
+            return maximise(model, "mle", fit.idata, entropy, Monitor())
+
+    split = found.split
+    estimates = found.estimates or {found.method: found.estimate}
+    return Evidence(
+        *normalised(found.estimate),
+        method=found.method,
+        problems=found.problems + mass.problems,
+        estimates={name: normalised(estimate) for name, estimate in estimates.items()},
+        n_evaluations=audited + found.evaluations,
+        basis=Basis.of(model),
+        make_idata=draws,
+        make_maximum=maximum,
+        split=split and Split(*split[:2], split.prior_width - mass.estimate.log_z),
+        diagnostics=found.diagnostics | {"log_prior_mass": mass.estimate.log_z},
+    )
+
+
+def _exact(model: CompiledModel, entropy: list[int]) -> Finding:
+    found = integrate_exactly(model)
+    found.chains = lambda: exact_chains(model, 2, 1000, entropy)
+    found.split = Split(found.estimate.log_z, 0.0, 0.0)
+    return found

@@ -1,0 +1,223 @@
+"""The Savage-Dickey density ratio: the Bayes factor of a model over a null nested in it.
+
+With t the tested parameters and f the rest, Z(null) / Z(full) is the posterior mean of
+
+    p(t0 | f, data) / p(t0 | parents of t),
+
+the conditional posterior density at the null over the exact prior density. Keeping the prior inside
+the mean is Verdinelli and Wasserman's (1995) correction. The ratio equals the null's joint density
+at f over the full model's with t integrated out, and in that form it holds at the edge of a prior,
+and for a null with priors of its own.
+
+The mean is useless when the posterior never comes near the null. Then the particles are led there
+through intermediate values of t, and a bridge step at the end removes the errors of the way.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+from numpy.typing import NDArray
+
+from ..inference import EvidenceError, smc
+from ..inference.adapter import CompiledModel, Potentials, compile_graph, read_model
+from ..inference.draws import points_of_trace
+from ..inference.gaussian import fit_gaussian
+from ..inference.mixture import Mixture, log_sum_exp
+from ..inference.monitor import Monitor, Seed, entropy_of, monitored, stream
+from ..inference.moves import Level
+from ..inference.population import Population
+from ..inference.target import Meter, Target
+from .api import check_options, evidence_of
+from .bridge import importance, pareto_shape
+from .nulls import Held, null_graph, read_null
+from .ratio import BayesFactor, comparability_problems, ratio_of
+from .refine import refine
+from .result import Basis, Estimate, Evidence
+from .tempered import MOST_WORK, by_tempering
+from .trace import from_trace
+
+_INNER_DRAWS = 24
+_MOST_STEPS = 400
+
+
+def savage_dickey(
+    model: pm.Model | None,
+    null: Mapping[str, Any],
+    *,
+    null_model: pm.Model | None = None,
+    fit: Evidence | None = None,
+    idata: Any = None,
+    target_se: float = 0.02,
+    potentials: Potentials | None = None,
+    time_limit: float | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    backend: str | None = None,
+) -> BayesFactor:
+    """The Bayes factor of the full model over the null, such as ``{"beta[age]": 0.0}``.
+
+    The null is the model with those values fixed and every other prior as written, unless
+    ``null_model`` gives it. ``fit`` or ``idata`` saves sampling the full model again.
+    """
+    check_options("auto", target_se, time_limit, backend)
+    graph, entropy = read_model(model, potentials), entropy_of(random_seed)
+    full = compile_graph(graph)
+    held = read_null(full, null)
+    if shared := graph.shared_improper & {entry.name for entry in held}:
+        raise EvidenceError(f"'{min(shared)}' is tested, so it needs a proper prior.")
+    if null_model is None:
+        reduced = null_graph(graph, held)
+    else:
+        own = {x.name for x in null_model.potentials}
+        reduced = read_model(null_model, {k: v for k, v in (potentials or {}).items() if k in own})
+    bases = {"the full model": Basis.of(full), "the null": Basis.of(compile_graph(reduced))}
+    comparability_problems(bases | ({"the fit": fit.basis} if fit else {}))
+    each = target_se / np.sqrt(2)
+    with monitored(progressbar, time_limit) as monitor:
+        if fit is None or fit.method == "laplace" or fit.se > 1.5 * target_se:
+            estimator = by_tempering if idata is None else from_trace(idata)
+            fit = evidence_of(graph, estimator, each, [*entropy, 0], monitor)
+        alone = evidence_of(reduced, by_tempering, each, [*entropy, 1], monitor)
+        separate = ratio_of({"the full model": fit, "the null": alone})
+        estimates = {"separate fits": Estimate(separate.log_bf, separate.se)}
+        if not full.dimension or not np.isfinite(separate.log_bf) or monitor.expired:
+            return replace(separate, estimates=estimates)
+        rng = stream(entropy, 2)
+        points = points_of_trace(full, fit.idata, rng).reshape(-1, full.dimension)
+        masses = [x.diagnostics["log_prior_mass"] for x in (fit, alone)]
+        averaged, shape = _averaged(full, compile_graph(reduced), held, points, rng)
+        if averaged is not None:
+            estimates["averaged"] = Estimate(averaged.log_z - masses[0] + masses[1], averaged.se)
+        usable = ["averaged"] if averaged and shape < 0.5 and averaged.se <= target_se else []
+        if not usable and null_model is None and masses == [0, 0]:
+            estimates |= _bridged(full, held, points, fit, each, entropy, monitor)
+            usable = ["bridged"] if "bridged" in estimates else []
+    # Only a run from the null's own prior can find the modes that the full posterior is far from.
+    usable = [x for x in usable if estimates[x].distance(estimates["separate fits"], each / 4) < 3]
+    name = usable[0] if usable else "separate fits"
+    log_bf, se = estimates[name]
+    problems = separate.problems
+    if "bridged" in estimates and estimates["bridged"].log_z < log_bf - 0.1 - 4 * se:
+        problems = [
+            *problems,
+            "The path to the null found a mode that its own fit missed. Use bayes_factor with a smaller target_se.",
+        ]
+    return replace(
+        separate,
+        log_bf=log_bf,
+        se=se,
+        method=f"savage-dickey, {name}",
+        estimates=estimates,
+        problems=problems,
+    )
+
+
+def _averaged(
+    full: CompiledModel,
+    null: CompiledModel,
+    held: list[Held],
+    points: NDArray,
+    rng: np.random.Generator,
+) -> tuple[Estimate | None, float]:
+    """The log Bayes factor from the mean above, and the Pareto shape of its terms."""
+    tested = np.zeros(full.dimension, bool)
+    for entry in held:
+        block = full.blocks.get(entry.name)
+        if block is None or block.shape != entry.mask.shape:
+            return None, np.inf
+        tested[block.columns] = entry.mask.ravel()
+    if any(
+        name not in full.blocks or full.blocks[name].shape != b.shape
+        for name, b in null.blocks.items()
+    ):
+        return None, np.inf
+    shared = np.r_[np.zeros(0, int), *(full.blocks[name].columns for name in null.blocks)]
+    if not tested[np.setdiff1d(np.arange(full.dimension), shared)].all() or full.calls_python:
+        return None, np.inf
+    # One inner draw is the posterior's own, which makes the reciprocal of the integral unbiased.
+    design = np.c_[np.ones(len(points)), points[:, ~tested]]
+    expected = design @ np.linalg.lstsq(design, points[:, tested])[0]
+    residuals = points[:, tested] - expected
+    marginal = _integrated(Target(full), points, tested, expected, residuals, residuals, rng)
+    # A null that fixes only some elements of a variable keeps them as unused draws from the prior.
+    unused, at_null = tested[shared], points[:, shared]
+    if unused.any():
+        draws = null.draw(2000, rng)[:, unused]
+        joint = _integrated(Target(null), at_null, unused, 0.0, draws, None, rng)
+    else:
+        joint = Target(null).evaluate(at_null).log_density
+    terms = joint - marginal
+    mean = importance(terms)
+    return Estimate(-mean.log_z, mean.se * np.sqrt(2)), pareto_shape(terms)
+
+
+def _integrated(
+    target: Target,
+    points: NDArray,
+    columns: NDArray,
+    centres: Any,
+    sample: NDArray,
+    first: NDArray | None,
+    rng: np.random.Generator,
+) -> NDArray:
+    """The log integral over ``columns`` at each point, by importance sampling about ``centres``."""
+    proposal = Mixture((fit_gaussian(sample),), np.ones(1), 8.0)
+    log_weights, moved = [], points.copy()
+    for draw in range(_INNER_DRAWS):
+        offsets = first if draw == 0 and first is not None else proposal.draw(len(points), rng)
+        moved[:, columns] = centres + offsets
+        log_weights.append(target.evaluate(moved).log_density - proposal.log_density(offsets))
+    return log_sum_exp(np.array(log_weights)) - np.log(_INNER_DRAWS)
+
+
+def _bridged(
+    full: CompiledModel,
+    held: list[Held],
+    points: NDArray,
+    fit: Evidence,
+    wanted: float,
+    entropy: list[int],
+    monitor: Monitor,
+) -> dict[str, Estimate]:
+    """SMC along t = t0 + s (t - t0), with s falling from 1 to 0."""
+    if not all(full.is_continuous(entry.name) for entry in held):
+        return {}
+    dial = pytensor.shared(np.float64(1.0))
+    graph, meter, rng = null_graph(full.graph, held, dial), Meter(), stream(entropy, 3)
+
+    def model_at(share: float) -> CompiledModel:
+        dial.set_value(np.float64(share))
+        return compile_graph(graph)
+
+    model, share, log_ratio, variance = model_at(1.0), 1.0, 0.0, 0.0
+    settings = smc.Settings.for_model(full)
+    points = points[rng.permutation(len(points))[: settings.particles]]
+    state = smc.state_at_posterior(model, points, settings, entropy, meter, labelled=False)
+    stride = 0.25
+    while share > 0:
+        if state.stage >= _MOST_STEPS or stride < 1e-9 or monitor.expired:
+            return {}
+        trial = model_at(max(0.0, share - stride))
+        particles = state.target(trial, meter).evaluate(state.particles.points)
+        log_weights = particles.log_density - state.particles.log_density
+        kept = smc.effective_size(log_weights) / len(particles)
+        if not kept > 0.4:
+            stride /= 2
+            continue
+        model, share, stride = trial, max(0.0, share - stride), stride * (2 if kept > 0.7 else 1)
+        step = importance(log_weights)
+        log_ratio, variance = log_ratio + step.log_z, variance + step.se**2
+        state = replace(state, particles=particles[smc.resample(log_weights, len(particles), rng)])
+        state = smc.rejuvenate(model, state, Level(), meter, rng)
+        monitor.report("Bridging to the null", 1 - share)
+    end = refine(Population.at(model, state, meter, rng), wanted, MOST_WORK / 10, monitor)
+    estimates = {"path": Estimate(-log_ratio, float(np.sqrt(variance)))}
+    if end.sound and end.bridge.se <= 1.5 * wanted:
+        estimates["bridged"] = Estimate(
+            fit.log_z - end.bridge.log_z, float(np.hypot(fit.se, end.bridge.se))
+        )
+    return estimates

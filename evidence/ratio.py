@@ -1,0 +1,182 @@
+"""The Bayes factor between two models, and what must be true for it to mean anything."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from scipy.special import expit
+
+from ..inference import EvidenceError
+from ..inference.adapter import compile_graph, read_model
+from ..inference.monitor import Seed, entropy_of
+from .api import log_evidence
+from .result import Basis, Estimate, Evidence, Split, Verdict, with_error
+
+# Jeffreys's scale as Trotta (2007) has it, by the natural log of the Bayes factor.
+_STRENGTHS = ((1.0, "inconclusive"), (2.5, "weak"), (5.0, "moderate"), (np.inf, "strong"))
+
+
+def strength_of(log_bf: float) -> str:
+    return next((word for limit, word in _STRENGTHS if abs(log_bf) < limit), "strong")
+
+
+def from_log(log_value: float) -> str:
+    """exp(log_value) to three digits, however far past a float's range it is."""
+    if abs(log_value) < 9 or not np.isfinite(log_value):
+        return f"{np.exp(log_value):.4g}"
+    power, fraction = divmod(log_value / np.log(10), 1)
+    digits, carry = f"{10**fraction:.2e}".split("e")
+    return f"{digits}e{int(power) + int(carry):+d}"
+
+
+@dataclass(repr=False, eq=False)
+class BayesFactor(Verdict):
+    """The evidence of the first model over that of the second, as a natural log."""
+
+    log_bf: float
+    se: float
+    method: str
+    problems: list[str]
+    fits: tuple[Evidence, ...] = ()
+    estimates: dict[str, Estimate] = field(default_factory=dict)
+    split: Split | None = None
+    prior_odds: float = 1.0
+    names: tuple[str, str] = ("the first model", "the second model")
+
+    @property
+    def log_posterior_odds(self) -> float:
+        return self.log_bf + float(np.log(self.prior_odds))
+
+    @property
+    def posterior_odds(self) -> float:
+        with np.errstate(over="ignore"):
+            return float(np.exp(self.log_posterior_odds))
+
+    @property
+    def probability(self) -> float:
+        """Of the first model, if one of the two is true."""
+        return float(expit(self.log_posterior_odds))
+
+    @property
+    def probability_se(self) -> float:
+        """Half the width of the interval that one standard error of the log spans."""
+        low, high = expit(self.log_posterior_odds + np.array([-self.se, self.se]))
+        return float((high - low) / 2)
+
+    @property
+    def strength(self) -> str:
+        word = strength_of(self.log_bf)
+        return (
+            word if word == "inconclusive" else f"{word} evidence for {self.names[self.log_bf < 0]}"
+        )
+
+    def _headline(self) -> str:
+        odds = (
+            "" if self.prior_odds == 1 else f", posterior odds {from_log(self.log_posterior_odds)}"
+        )
+        return (
+            f"log BF = {with_error(self.log_bf, self.se)} (BF = {from_log(self.log_bf)}{odds}; "
+            f"{self.strength}; {self.method})"
+        )
+
+
+def comparability_problems(bases: Mapping[str, Basis]) -> list[str]:
+    """Raises ``EvidenceError`` where the models certainly cannot be compared."""
+    (first, basis), *others = bases.items()
+    problems = []
+    for name, other in others:
+        if other.improper != basis.improper:
+            odd = sorted(set(other.improper) ^ set(basis.improper))[0]
+            raise EvidenceError(
+                f"The improper prior {odd} is declared as shared by only one of {first} and "
+                f"{name}, so its constant does not cancel. Give it a proper prior."
+            )
+        if other.checksum == basis.checksum:
+            continue
+        hidden = [x for x in (basis, other) if x.hidden_data]
+        if not hidden or (len(hidden) == 2 and basis.observations == other.observations):
+            raise EvidenceError(
+                f"The observed values of {first} and {name} differ ({basis.observations} and "
+                f"{other.observations} values), so their evidences are of different data. Give both "
+                "the same observations. To compare y with log y, use a distribution for y itself."
+            )
+        problems.append(
+            f"The observed values of {first} and {name} differ, and a likelihood term may or may "
+            "not make up the difference. Write the data of both in the same way."
+        )
+    return problems
+
+
+def fit_all(models: Mapping[str, Any], random_seed: Seed, **options: Any) -> dict[str, Evidence]:
+    """Fit each model that is not yet a fit. Models of different data are refused first."""
+    potentials = dict(options.pop("potentials", None) or {})
+    if options.get("idata") is not None:
+        raise ValueError("A trace belongs to one model. Pass log_evidence(model, idata=trace).")
+    roles, bases = {}, {}
+    for name, model in models.items():
+        if isinstance(model, Evidence):
+            bases[name] = model.basis
+            continue
+        if not isinstance(model, pm.Model):
+            raise TypeError(f"Expected a pm.Model or a fit for {name}, not {type(model).__name__}.")
+        roles[name] = {x.name: potentials[x.name] for x in model.potentials if x.name in potentials}
+        bases[name] = Basis.of(compile_graph(read_model(model, roles[name])))
+    if roles and (unused := potentials.keys() - {term for x in roles.values() for term in x}):
+        raise EvidenceError(f"potentials= names '{unused.pop()}', which none of the models has.")
+    comparability_problems(bases)
+    entropy = entropy_of(random_seed)
+    return {
+        name: log_evidence(model, potentials=roles[name], random_seed=[*entropy, i], **options)
+        if name in roles
+        else model
+        for i, (name, model) in enumerate(models.items())
+    }
+
+
+def problems_of(fits: Mapping[str, Evidence]) -> list[str]:
+    """Everything against comparing these fits, with the model that each problem belongs to."""
+    own = [f"For {name}: {problem}" for name, fit in fits.items() for problem in fit.problems]
+    return own + comparability_problems({name: fit.basis for name, fit in fits.items()})
+
+
+def ratio_of(fits: Mapping[str, Evidence], prior_odds: float = 1.0) -> BayesFactor:
+    (first, a), (second, b) = fits.items()
+    if a.log_z == b.log_z == -np.inf:
+        raise EvidenceError("The data are impossible under both models.")
+    split = Split(*np.subtract(a.split, b.split).tolist()) if a.split and b.split else None
+    method = a.method if a.method == b.method else f"{a.method} and {b.method}"
+    se = 0.0 if a is b else float(np.hypot(a.se, b.se))
+    return BayesFactor(
+        a.log_z - b.log_z,
+        se,
+        method,
+        problems_of(fits),
+        (a, b),
+        {},
+        split,
+        prior_odds,
+        (first, second),
+    )
+
+
+def bayes_factor(
+    model_a: pm.Model | Evidence,
+    model_b: pm.Model | Evidence,
+    method: str = "auto",
+    *,
+    prior_odds: float = 1.0,
+    target_se: float = 0.02,
+    random_seed: Seed = None,
+    **options: Any,
+) -> BayesFactor:
+    """The Bayes factor of ``model_a`` over ``model_b``, each a model or a finished fit.
+
+    ``target_se`` is for the log Bayes factor. The other ``options`` are those of ``log_evidence``.
+    """
+    if not 0 < prior_odds < np.inf:
+        raise ValueError(f"prior_odds must be a positive number, not {prior_odds}.")
+    models = {"the first model": model_a, "the second model": model_b}
+    fits = fit_all(models, random_seed, method=method, target_se=target_se / np.sqrt(2), **options)
+    return ratio_of(fits, prior_odds)

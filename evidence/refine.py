@@ -1,0 +1,128 @@
+"""From one run's particles to its evidence: bridge in rounds, until the error is small enough.
+
+Each round lengthens the chains, and may refit the proposals to the round before. Only the last
+round's draws are used, and never with a proposal that was fitted to their own half.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..inference.monitor import Monitor
+from ..inference.moves import halves
+from ..inference.population import Population
+from .annealing import Crossing, annealed_bridge
+from .bridge import Bridge, bridge, importance, pareto_shape
+from .result import Estimate
+
+_MOST_STORED_NUMBERS = 8_000_000
+_MOST_DRAWN_NUMBERS = 500_000  # at one time
+_MOST_DRAWS = 2_000_000
+_TRUST = 0.15
+_POOR_OVERLAP = 0.08
+_FEWEST_CROSSINGS = 50
+
+
+@dataclass(frozen=True)
+class Refined:
+    population: Population
+    bridge: Bridge
+    importance: Estimate
+    pareto_shape: float
+    undefined_share: float  # of the proposal's draws, at which the model gave NaN
+    drift: float  # between early and late states of the chains, in standard errors
+
+    @property
+    def missed(self) -> bool:
+        """Importance sampling needs no particles. Well above the bridge, it has found more mass."""
+        excess = self.importance.log_z - self.bridge.log_z
+        return excess > min(1.5, 0.05 + 4 * float(np.hypot(self.importance.se, self.bridge.se)))
+
+    @property
+    def sound(self) -> bool:
+        return self.bridge.crossings >= _FEWEST_CROSSINGS and self.drift < 4 and not self.missed
+
+
+def refine(population: Population, wanted: float, budget: float, monitor: Monitor) -> Refined:
+    """Work towards a standard error of ``wanted``, spending at most about ``budget``."""
+    target, meter = population.target, population.target.meter
+    count, limit = len(population.particles), meter.work + budget
+    longest = max(4, _MOST_STORED_NUMBERS // (count * target.dimension))
+    states, rounds, can_anneal = 2, 0, target.dimension > 2
+    population.settle(monitor)
+    while True:
+        before = meter.work
+        thinning = -(-states // longest)
+        population.advance(states // thinning, monitor, thinning)
+        # Proposal draws cost one evaluation each, where a state may cost a whole trajectory.
+        draws = int(np.clip(1.5 * (meter.work - before) / target.cost, 0, _MOST_DRAWS))
+        result = _bridge_round(population, draws)
+        shortfall = (result.bridge.se / wanted) ** 2
+        monitor.report("Bridging", min(1.0, 1 / max(shortfall, 1e-9)))
+        if (shortfall <= 1 and result.sound) or monitor.expired:
+            return result
+        rounds += 1
+        poor = result.bridge.overlap < _POOR_OVERLAP and shortfall > 10
+        if poor and rounds > 1 and can_anneal and target.model.has_gradient:
+            annealed = _annealed(result, wanted, (limit - meter.work) / 2, monitor)
+            if annealed.bridge.se < 2 * wanted and annealed.sound:
+                return annealed
+            can_anneal = False
+        growth = min(np.clip(1.2 * shortfall, 1.5, 4), (limit - meter.work) / (meter.work - before))
+        if growth < 1:
+            return result
+        states = int(np.ceil(states * growth))
+        if result.bridge.overlap < 0.8 or not result.sound:
+            population.refit(thorough=shortfall > 3)
+            population.settle(monitor, states // 8)
+
+
+def _bridge_round(population: Population, draws: int) -> Refined:
+    target, rng = population.target, population.mover.rng
+    at_posterior, at_proposal = [], []
+    undefined = target.meter.undefined
+    for half, guide in zip(halves(len(population.particles)), population.mover.guides, strict=True):
+        states = [state[half] for state in population.history]
+        points = np.vstack([state.points for state in states])
+        ratios = np.concatenate([state.log_density for state in states])
+        at_posterior.append(
+            (ratios - guide.proposal.log_density(points)).reshape(len(states), -1).T
+        )
+        batches = -(-draws * target.dimension // _MOST_DRAWN_NUMBERS)
+        for _ in range(batches):
+            drawn = target.evaluate(guide.proposal.draw(-(-draws // batches), rng))
+            at_proposal.append(drawn.log_density - guide.proposal.log_density(drawn.points))
+    posterior, proposal = np.vstack(at_posterior), np.concatenate(at_proposal)
+    # Chains fill the posterior's tails last, which biases the optimal bridge downwards. Leaning on
+    # the proposal's draws removes most of that, and the change shows how much may be left.
+    result = bridge(posterior, proposal, trust=_TRUST)
+    lean = result.log_z - bridge(posterior, proposal).log_z
+    result = replace(result, posterior_variance=result.posterior_variance + (lean / 2) ** 2)
+    share = (target.meter.undefined - undefined) / len(proposal)
+    drift = _drift(posterior, result.log_z)
+    return Refined(population, result, importance(proposal), pareto_shape(proposal), share, drift)
+
+
+def _drift(ratios: NDArray, log_z: float) -> float:
+    """Chains that have reached the posterior give the same terms early and late."""
+    if ratios.shape[1] < 2:
+        return 0.0
+    terms = 1 / (1 + np.exp(ratios - log_z))
+    middle = ratios.shape[1] // 2
+    change = terms[:, middle:].mean(axis=1) - terms[:, :middle].mean(axis=1)
+    return float(abs(change.mean()) / (change.std() / np.sqrt(len(change)) + 1e-4 * terms.mean()))
+
+
+def _annealed(plain: Refined, wanted: float, budget: float, monitor: Monitor) -> Refined:
+    population = plain.population
+    mover, points = population.mover, population.particles.points
+    if not mover.gradients:
+        mover.gradients = True
+        population.refit()
+    references = [guide.metric for guide in mover.guides]
+    crossing = Crossing.tuned(population.target, references, points, mover.rng)
+    sides = [points[half] for half in halves(len(points))]
+    result, forward = annealed_bridge(crossing, sides, wanted, budget, mover.rng, monitor)
+    shape = pareto_shape(forward)
+    return Refined(population, result, importance(forward), shape, plain.undefined_share, 0.0)

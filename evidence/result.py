@@ -1,0 +1,186 @@
+"""What an estimate of the evidence consists of, how it prints, and how it is stored."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from html import escape
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from ..inference import Optimum
+from ..inference.adapter import CompiledModel
+
+FORMAT_VERSION = 1
+
+
+class Estimate(NamedTuple):
+    log_z: float
+    se: float
+
+    def distance(self, other: "Estimate", floor: float = 0.0) -> float:
+        """From another, independent estimate, in standard errors of the difference."""
+        spread = np.sqrt(self.se**2 + other.se**2 + floor**2)
+        return float(abs(self.log_z - other.log_z) / max(spread, 1e-300))
+
+
+class Split(NamedTuple):
+    """Trotta's (2007) three parts of a Laplace log evidence, or of a log Bayes factor."""
+
+    likelihood_ratio: float  # L: the log likelihood at the mode
+    posterior_volume: float  # C: the log volume that the posterior fills
+    prior_width: float  # F: the log prior density there, which falls as the prior widens
+
+
+@dataclass(frozen=True)
+class Basis:
+    """What two evidences must share before their ratio means anything."""
+
+    observations: int
+    checksum: str  # of the observed values, whatever their order or grouping
+    hidden_data: bool  # whether a likelihood term may hold data that cannot be seen
+    improper: tuple[str, ...]
+
+    @classmethod
+    def of(cls, model: CompiledModel) -> "Basis":
+        arrays = [np.zeros(0), *(np.ravel(y) for y in model.observations.values())]
+        values = np.sort(np.concatenate(arrays).astype(np.float64)) + 0.0
+        graph = model.graph
+        improper = [f"{name} ~ {graph.free[name].owner.op.name}" for name in graph.shared_improper]
+        checksum = hashlib.sha256(values.tobytes()).hexdigest()
+        return cls(len(values), checksum, bool(graph.likelihood_terms), tuple(sorted(improper)))
+
+
+def with_error(value: float, se: float) -> str:
+    """The value to the second digit of its error."""
+    if not np.isfinite(value) or not 0 < se < np.inf:
+        return f"{value:.6f}" if se == 0 else f"{value:.2f} ± {se:.2g}"
+    digits = int(np.clip(1 - np.floor(np.log10(se)), 0, 6))
+    return f"{value:.{digits}f} ± {se:.{digits}f}"
+
+
+class Verdict:
+    """A result that is reliable unless it has problems, and prints them."""
+
+    problems: list[str]
+
+    @property
+    def reliable(self) -> bool:
+        return not self.problems
+
+    def _headline(self) -> str:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        verdict = "reliable" if self.reliable else "NOT reliable"
+        return "\n".join([f"{self._headline()}: {verdict}", *(f"- {p}" for p in self.problems)])
+
+    def _repr_html_(self) -> str:
+        return f"<pre style='white-space: pre-wrap'>{escape(repr(self))}</pre>"
+
+
+@dataclass(repr=False, eq=False)
+class Evidence(Verdict):
+    """The natural log of a model's evidence, with its standard error and the case against it."""
+
+    log_z: float
+    se: float
+    method: str
+    problems: list[str]
+    estimates: dict[str, Estimate]
+    n_evaluations: int
+    basis: Basis
+    # The draws and the maximum take time that many callers never need to spend.
+    make_idata: Callable[[], xr.DataTree]
+    make_maximum: Callable[["Evidence"], Optimum | None]
+    split: Split | None = None
+    diagnostics: dict[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def idata(self) -> xr.DataTree:
+        """Draws from the posterior, as ArviZ holds them."""
+        return self.make_idata()
+
+    @cached_property
+    def maximum(self) -> Optimum | None:
+        """The maximum of the likelihood, found from the posterior's draws."""
+        return self.make_maximum(self)
+
+    def _headline(self) -> str:
+        return f"log Z = {with_error(self.log_z, self.se)} ({self.method})"
+
+    def plot(self, ax: Any = None) -> Any:
+        """Likelihood against prior volume for nested sampling, and otherwise every estimate."""
+        from .plots import plot_evidence
+
+        return plot_evidence(self, ax)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one netCDF file, which ArviZ also opens. It appears whole or not at all."""
+        maximum = self.maximum
+        summary = {
+            "format_version": FORMAT_VERSION,
+            **{name: getattr(self, name) for name in _PLAIN_FIELDS},
+            "basis": asdict(self.basis),
+            "maximum": maximum and asdict(maximum),
+        }
+        tree = self.idata.copy()
+        tree.attrs["bayeszoo"] = json.dumps(summary, default=lambda x: np.asarray(x).tolist())
+        partial = Path(f"{path}.{os.getpid()}.partial")
+        try:
+            tree.to_netcdf(partial, engine="h5netcdf")
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A fit sent to another process takes its results with it, and not its compiled model."""
+        results = {"idata": self.idata, "maximum": self.maximum}
+        return vars(self) | results | {"make_idata": None, "make_maximum": None}
+
+
+_PLAIN_FIELDS = "log_z se method problems estimates n_evaluations split diagnostics".split()  # noqa: SIM905
+
+
+def load(path: str | os.PathLike[str]) -> Evidence:
+    """Open a fit that ``Evidence.save`` wrote."""
+    with xr.open_datatree(path, engine="h5netcdf") as stored:
+        tree = stored.load()
+    if "bayeszoo" not in tree.attrs:
+        raise ValueError(f"{path} was not written by Evidence.save.")
+    summary = json.loads(tree.attrs.pop("bayeszoo"))
+    if (version := summary.pop("format_version")) > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, and this bayeszoo reads up to {FORMAT_VERSION}. "
+            "Upgrade bayeszoo."
+        )
+    maximum, basis = summary.pop("maximum"), summary["basis"]
+    if maximum:
+        estimate = {name: np.asarray(value) for name, value in maximum["estimate"].items()}
+        maximum = Optimum(**maximum | {"estimate": estimate})
+    summary |= {
+        "estimates": {name: Estimate(*pair) for name, pair in summary["estimates"].items()},
+        "basis": Basis(**basis | {"improper": tuple(basis["improper"])}),
+        "split": summary["split"] and Split(*summary["split"]),
+    }
+    return Evidence(**summary, make_idata=lambda: tree, make_maximum=lambda _: maximum)
+
+
+@dataclass
+class Finding:
+    """What one method found, before the prior's normalising constant is taken off."""
+
+    method: str
+    estimate: Estimate
+    problems: list[str] = field(default_factory=list)
+    estimates: dict[str, Estimate] = field(default_factory=dict)
+    evaluations: int = 0
+    chains: Callable[[], list[dict[str, np.ndarray]]] = list
+    idata: Any = None  # draws that the user gave, in place of chains
+    split: Split | None = None
+    diagnostics: dict[str, Any] = field(default_factory=dict)

@@ -1,0 +1,116 @@
+"""PyMC's log density of each variable, corrected where PyMC leaves out a constant."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.multivariate import CARRV, ICARRV
+from pymc.logprob.basic import conditional_logp
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.graph import FunctionGraph, graph_replace
+from pytensor.graph.rewriting.basic import in2out, node_rewriter
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.elemwise import Elemwise
+
+from ..batch.lowering import open_inner_graphs
+from ..errors import EvidenceError
+from .graph import ModelGraph
+
+LOG_2PI = float(np.log(2 * np.pi))
+
+
+def nan_unless(condition: Any) -> Any:
+    """Add this to a log density. NaN marks a fault in the model, where -inf is a zero density."""
+    return pt.switch(pt.all(condition), np.float64(0), np.nan)
+
+
+def pointwise_densities(graph: ModelGraph, values: dict[str, Any]) -> dict[str, Any]:
+    """The log density of each variable and term, as a function of ``values`` of the free ones."""
+    variables = graph.free | graph.observed
+    at = values | {name: y.copy() for name, y in graph.observations.items()}
+    pairs = {variable: at[name] for name, variable in variables.items()}
+    try:
+        by_value = conditional_logp(pairs, warn_rvs=False) if pairs else {}
+    except (NotImplementedError, RuntimeError) as error:
+        raise EvidenceError(f"PyMC cannot derive this model's density: {error}") from error
+    terms = graph.prior_terms | graph.likelihood_terms
+    extras = terms | {
+        name: constant
+        for name, variable in variables.items()
+        if (constant := _missing_constant(name, variable)) is not None
+    }
+    extras = dict(zip(extras, at_values(list(extras.values()), pairs), strict=True))
+    densities = {name: by_value[at[name]] for name in variables}
+    densities |= {name: densities.get(name, 0.0) + extra for name, extra in extras.items()}
+    return dict(zip(densities, _checks_as_nan(list(densities.values())), strict=True))
+
+
+def at_values(expressions: Sequence[Any], replacements: dict[Any, Any]) -> list[Any]:
+    if not expressions or not replacements:
+        return list(expressions)
+    return list(graph_replace(list(expressions), replacements, strict=False))
+
+
+def _missing_constant(name: str, variable: Any) -> Any:
+    op = variable.owner.op
+    if not isinstance(op, CARRV | ICARRV):
+        return None
+    parameters = op.dist_params(variable.owner)
+    adjacency = parameters[1 if isinstance(op, CARRV) else 0]
+    adjacency = adjacency.toarray() if hasattr(adjacency, "toarray") else adjacency
+    adjacency = adjacency[(0,) * (adjacency.ndim - 2)].astype("float64")
+    neighbours, sites = adjacency.sum(axis=0), adjacency.shape[0]
+    if isinstance(op, CARRV):
+        return 0.5 * (pt.log(neighbours).sum() - sites * LOG_2PI)
+    eigenvalues = pt.linalg.eigvalsh(pt.diag(neighbours) - adjacency, pt.eye(sites))[1:]
+    connected = CheckAndRaise(
+        EvidenceError,
+        f"The neighbour graph of '{name}' is in several pieces, so its ICAR prior is improper. "
+        "Give each piece an ICAR of its own.",
+    )
+    log_determinant = connected(pt.log(eigenvalues).sum(), eigenvalues[0] > 1e-9)
+    log_variance = LOG_2PI + 2 * pt.log(parameters[1].astype("float64"))
+    return 0.5 * (log_determinant + pt.log(sites) - (sites - 1) * log_variance)
+
+
+def _rewritten(outputs: list[Any], rewriter: Any, opened: bool = False) -> list[Any]:
+    graph = FunctionGraph(outputs=outputs, clone=True, copy_inputs=False)
+    if opened:
+        open_inner_graphs(graph)
+    in2out(rewriter, ignore_newtrees=True).rewrite(graph)
+    return list(graph.outputs)
+
+
+@node_rewriter([CheckParameterValue])
+def _check_as_nan(graph: FunctionGraph, node: Any) -> list[Any]:
+    checked, *conditions = node.inputs
+    if not checked.type.dtype.startswith("float"):
+        return [checked]
+    return [(checked + nan_unless(conditions)).astype(checked.type.dtype)]
+
+
+def _checks_as_nan(outputs: list[Any]) -> list[Any]:
+    return _rewritten(outputs, _check_as_nan)
+
+
+_SATURATES_AT = {"Exp": 150, "Expm1": 150, "Softplus": 150, "Sigmoid": 30, "Erf": 5, "Erfc": 5}
+_SATURATES_AT |= {"Tanh": 15, "Sinh": 150, "Cosh": 150}
+
+
+@node_rewriter([Elemwise])
+def _unsaturate(graph: FunctionGraph, node: Any) -> list[Any] | None:
+    name = type(node.op.scalar_op).__name__
+    if name in _SATURATES_AT:
+        limit = _SATURATES_AT[name]
+        upper = np.inf if name == "Softplus" else limit
+        inside = pt.clip(node.inputs[0], -limit, upper)
+        return [node.op(inside).astype(node.outputs[0].type.dtype)]
+    if name == "Pow":
+        return [pt.clip(node.op(*node.inputs), -1e100, 1e100).astype(node.outputs[0].type.dtype)]
+    return None
+
+
+def without_overflow(outputs: list[Any]) -> list[Any]:
+    """The graph with nothing overflowing or rounding to its limit. Any NaN left is a real one."""
+    return _rewritten(outputs, _unsaturate, opened=True)

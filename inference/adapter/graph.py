@@ -1,0 +1,211 @@
+"""Read a ``pm.Model`` into the parts that the evidence must tell apart."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.transforms import ChainedTransform, _default_transform
+from pytensor.graph import ancestors, graph_replace
+
+from ...declare import role_of
+from ..errors import EvidenceError
+
+type Potentials = Mapping[str, Literal["prior", "likelihood"]]
+
+_NO_DENSITY = {
+    "SimulatorRV": "is a pm.Simulator, which has no likelihood. Write its density",
+    "MinibatchRandomVariable": "is fitted to minibatches. Pass all the data, without total_size",
+}
+
+
+@dataclass(frozen=True)
+class ModelGraph:
+    """A model's variables by name. ``free`` lists parents before their children."""
+
+    free: dict[str, Any]
+    observed: dict[str, Any]
+    observations: dict[str, Any]
+    prior_terms: dict[str, Any]
+    likelihood_terms: dict[str, Any]
+    deterministics: dict[str, Any]
+    transforms: dict[str, Any] = field(default_factory=dict)  # those that the author chose
+    initial_values: dict[str, Any] = field(default_factory=dict)
+    shared_improper: frozenset[str] = frozenset()
+    dims: dict[str, list[str]] = field(default_factory=dict)
+    coords: dict[str, Any] = field(default_factory=dict)
+    named_data: dict[str, Any] = field(default_factory=dict)
+    untransformed: bool = False  # whether the author turned off some default transform
+
+    def parts(self) -> dict[str, dict[str, Any]]:
+        names = "free observed observations prior_terms likelihood_terms deterministics"
+        return {name: getattr(self, name) for name in names.split()}
+
+    def outputs(self) -> list[Any]:
+        return [variable for part in self.parts().values() for variable in part.values()]
+
+    def substituted(self, replacements: Mapping[Any, Any]) -> "ModelGraph":
+        """The same model, with some of its graph replaced."""
+        if not replacements:
+            return self
+        new = iter(graph_replace(self.outputs(), dict(replacements), strict=False))
+        parts: dict[str, Any] = {
+            label: {name: next(new) for name in part} for label, part in self.parts().items()
+        }
+        return replace(self, **parts)
+
+    def free_ancestors(self, variables: Iterable[Any], direct: bool = False) -> list[str]:
+        """The free variables that ``variables`` depend on, or only those they use directly."""
+        stops = [*self.observed.values(), *(self.free.values() if direct else ())]
+        reached = set(ancestors(list(variables), blockers=stops))
+        return [name for name, variable in self.free.items() if variable in reached]
+
+    def likelihood_inputs(self) -> list[Any]:
+        parameters = [x for variable in self.observed.values() for x in variable.owner.inputs]
+        return [*parameters, *self.likelihood_terms.values()]
+
+    def prior_of(self, names: Iterable[str]) -> "ModelGraph":
+        """The prior alone: of ``names``, the prior's own terms, and all that those depend on."""
+        given = self.substituted({self.observed[n]: self.observations[n] for n in self.observed})
+        given = replace(given, observed={}, observations={}, likelihood_terms={}, deterministics={})
+        kept = given.free_ancestors([*map(given.free.get, names), *given.prior_terms.values()])
+        return replace(given, free={name: given.free[name] for name in kept})
+
+    def with_fixed(
+        self, name: str, value: Any, mask: Any = True, remaining: Any = None
+    ) -> "ModelGraph":
+        """Hold a variable, or its elements in ``mask``, at ``value``, as ``pm.do`` does.
+
+        Where only elements are held, the variable keeps its prior and the rest of the model sees
+        the held values, so the other elements have their marginal prior. With ``remaining``, they
+        are held that share of the way from ``value`` to their own.
+        """
+        variable = self.free[name]
+        stand_in = variable.type()
+        cut = self.substituted({variable: stand_in})
+        if np.all(mask) and remaining is None:
+            held = pt.broadcast_to(value, variable.type.shape) if _sized(variable) else value
+            free = {other: x for other, x in cut.free.items() if other != name}
+            cut = replace(
+                cut,
+                free=free,
+                transforms={other: t for other, t in self.transforms.items() if other != name},
+            )
+            return cut.substituted({stand_in: _like(variable, held)})
+        value = value if remaining is None else value + remaining * (variable - value)
+        held = cut.substituted({stand_in: _like(variable, pt.where(mask, value, variable))})
+        return replace(held, free=held.free | {name: variable})
+
+
+def _sized(variable: Any) -> bool:
+    return None not in variable.type.shape
+
+
+def _like(variable: Any, value: Any) -> Any:
+    return variable.type.filter_variable(pt.as_tensor(value).astype(variable.type.dtype))
+
+
+def read_model(
+    model: pm.Model | None = None,
+    potentials: Potentials | None = None,
+    roles_matter: bool = True,
+) -> ModelGraph:
+    """Sort the model's parts. Where ``roles_matter`` is false, any potential may count as data."""
+    if model is not None and not isinstance(model, pm.Model):
+        raise TypeError(f"Expected a pm.Model, not {type(model).__name__}.")
+    source: Any = pm.modelcontext(model)
+    for variable in source.basic_RVs:
+        if fault := _NO_DENSITY.get(type(variable.owner.op).__name__):
+            raise EvidenceError(f"'{variable.name}' {fault}.")
+    roles = _roles(source, dict(potentials or {}), roles_matter)
+    graph = ModelGraph(
+        free={x.name: x for x in source.free_RVs},
+        observed={y.name: y for y in source.observed_RVs},
+        observations={y.name: source.rvs_to_values[y] for y in source.observed_RVs},
+        prior_terms={t.name: t for t in source.potentials if roles[t.name] == "prior"},
+        likelihood_terms={t.name: t for t in source.potentials if roles[t.name] == "likelihood"},
+        deterministics={x.name: x for x in source.deterministics},
+        transforms={
+            x.name: transform
+            for x in source.free_RVs
+            if not _is_default(transform := source.rvs_to_transforms[x], x)
+        },
+        initial_values={
+            x.name: np.asarray(value)
+            for x, value in source.rvs_to_initial_values.items()
+            if isinstance(value, np.ndarray | list | int | float)
+        },
+        shared_improper=frozenset(x.name for x in source.free_RVs if role_of(x)),
+        dims={
+            name: [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(dims)]
+            for name, dims in source.named_vars_to_dims.items()
+        },
+        coords={dim: labels for dim, labels in source.coords.items() if labels is not None},
+        named_data={x.name: x.get_value() for x in source.data_vars if hasattr(x, "get_value")},
+        untransformed=any(
+            source.rvs_to_transforms[x] is None and default_transform(x) is not None
+            for x in source.free_RVs
+        ),
+    )
+    return _without_point_masses(_parents_first(graph))
+
+
+def _roles(model: Any, declared: dict[str, Any], roles_matter: bool) -> dict[str, str]:
+    roles: dict[str, Any] = {term.name: role_of(term) for term in model.potentials}
+    for name, role in declared.items():
+        if name not in roles:
+            raise EvidenceError(
+                f"potentials= names '{name}', but the model's potentials are {list(roles)}."
+            )
+        if role not in ("prior", "likelihood"):
+            raise EvidenceError(f"The role of '{name}' is 'prior' or 'likelihood', not {role!r}.")
+    roles |= declared
+    unknown = [name for name, role in roles.items() if role is None]
+    lone = len(unknown) == 1 and not model.observed_RVs and "likelihood" not in roles.values()
+    if unknown and roles_matter and not lone:
+        as_data, as_prior = (dict.fromkeys(unknown, role) for role in ("likelihood", "prior"))
+        raise EvidenceError(
+            f"The potential {', '.join(map(repr, unknown))} could be data or part of the prior, "
+            f"and the answer differs. If it is data, pass potentials={as_data}. If it shapes the "
+            f"prior, which is then renormalised, pass potentials={as_prior}. Or declare it in the "
+            "model with bayeszoo.declare.likelihood_term, prior_constraint or prior_term."
+        )
+    return roles | dict.fromkeys(unknown, "likelihood")
+
+
+def default_transform(variable: Any) -> Any:
+    return _default_transform(variable.owner.op, variable)
+
+
+def _is_default(transform: Any, variable: Any) -> bool:
+    return transform is None or is_same_transform(transform, default_transform(variable))
+
+
+def is_same_transform(transform: Any, default: Any) -> bool:
+    """PyMC makes each default transform anew, so they cannot be compared for equality."""
+    if type(transform) is not type(default) or isinstance(transform, ChainedTransform):
+        return False
+    if hasattr(default, "args_fn"):
+        return getattr(transform.args_fn, "__code__", None) is default.args_fn.__code__
+    return not hasattr(default, "ascending") or vars(transform) == vars(default)
+
+
+def _parents_first(graph: ModelGraph) -> ModelGraph:
+    depth = {name: len(graph.free_ancestors([x])) for name, x in graph.free.items()}
+    seen: set[str] = set()
+    for name, variable in graph.free.items():
+        seen.add(name)
+        if not seen.issuperset(graph.free_ancestors([variable])):
+            return replace(graph, free=dict(sorted(graph.free.items(), key=lambda x: depth[x[0]])))
+    return graph
+
+
+def _without_point_masses(graph: ModelGraph) -> ModelGraph:
+    for name in list(graph.free):
+        variable = graph.free[name]
+        if type(variable.owner.op).__name__ == "DiracDeltaRV":
+            value = variable.owner.op.dist_params(variable.owner)[0]
+            graph = graph.with_fixed(name, value)
+    return graph

@@ -1,0 +1,7 @@
+"""Evaluate any PyTensor graph at a batch of points. Nothing here knows about PyMC."""
+
+from .lowering import simplify
+from .program import BatchFunction, Program
+from .threads import in_parallel, single_threaded_blas
+
+__all__ = ["BatchFunction", "Program", "in_parallel", "simplify", "single_threaded_blas"]

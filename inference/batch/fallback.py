@@ -1,0 +1,169 @@
+"""Batches of the operations that have no rule: random draws, scans, a user's own Python."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pytensor.compile.ops import FromFunctionOp
+from pytensor.graph import Constant, Variable, vectorize_graph
+from pytensor.graph.op import HasInnerGraph
+from pytensor.scalar import ScalarType
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.type import DenseTensorType
+
+from .elementwise import widest
+from .rules import Site, to_common_batch
+
+# A user's function and PyTensor's compiled functions keep state between calls.
+_one_at_a_time = threading.RLock()
+_compiled: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+
+
+def is_array(variable: Variable) -> bool:
+    return isinstance(variable.type, DenseTensorType | ScalarType)
+
+
+def is_python(op: Any) -> bool:
+    """Whether ``op`` runs a user's own Python, which cannot be compiled."""
+    if isinstance(op, HasInnerGraph):
+        return any(is_python(node.op) for node in op.fgraph.apply_nodes)
+    op = getattr(op, "core_op", getattr(op, "scalar_op", op))
+    ours = type(op).__module__.partition(".")[0] in ("pytensor", "pymc")
+    return isinstance(op, FromFunctionOp) or not ours
+
+
+def _declared(variable: Any, value: Any) -> Any:
+    if isinstance(variable.type, ScalarType):
+        return np.dtype(variable.type.dtype).type(value)
+    return np.asarray(value, variable.type.dtype) if is_array(variable) else value
+
+
+def perform(node: Any, values: Sequence[Any]) -> list[Any]:
+    """The node's outputs at one point."""
+    inputs = [_declared(*pair) for pair in zip(node.inputs, values, strict=True)]
+    if isinstance(node.op, HasInnerGraph):
+        with _one_at_a_time:
+            return _function_of(node)(*inputs)
+    storage: list[list[Any]] = [[None] for _ in node.outputs]
+    node.op.perform(node, inputs, storage)
+    return [cell[0] for cell in storage]
+
+
+def _function_of(node: Any) -> Any:
+    if node not in _compiled:
+        inputs = [value.type() for value in node.inputs]
+        outputs = node.op.make_node(*inputs).outputs
+        _compiled[node] = pytensor.function(inputs, outputs, on_unused_input="ignore")
+    return _compiled[node]
+
+
+def point_by_point(
+    evaluate: Callable[[list[Any]], Sequence[Any]],
+    inputs: Sequence[Variable],
+    outputs: Sequence[Variable],
+) -> Callable[..., list[Any]]:
+    """Loop over the batch. A random generator is handed on from each point to the next."""
+    arrays = [is_array(variable) for variable in inputs]
+    streams = [i for i, value in enumerate(inputs) if isinstance(value.type, RandomType)]
+
+    def looped(*values: Any) -> list[Any]:
+        size = max(x.shape[-1] for x, array in zip(values, arrays, strict=True) if array)
+        rows = []
+        with _one_at_a_time:
+            for b in range(size):
+                point = [
+                    x[..., min(b, x.shape[-1] - 1)].copy() if array else x
+                    for x, array in zip(values, arrays, strict=True)
+                ]
+                for i in streams:
+                    point[i] = values[i].spawn(1)[0]
+                rows.append(evaluate(point))
+        return [
+            np.stack(column, axis=-1).astype(widest(cast(Any, variable).type.dtype))
+            if is_array(variable)
+            else values[streams[0]]
+            for variable, column in zip(outputs, zip(*rows, strict=True), strict=True)
+        ]
+
+    return looped
+
+
+def whole_graph(inputs: list[Any], outputs: list[Any]) -> Callable[..., list[Any]]:
+    """The last resort, for a graph whose shapes differ from point to point."""
+    function = pytensor.function(inputs, outputs, on_unused_input="ignore")
+
+    def evaluate(point: list[Any]) -> Sequence[Any]:
+        return function(*map(_declared, inputs, point))
+
+    return point_by_point(evaluate, inputs, outputs)
+
+
+def without_rule(site: Site) -> Callable[..., list[Any]]:
+    """A function of the node's inputs and, last, an array as long as the batch."""
+    node = site.node
+    if isinstance(node.op, RandomVariable):
+        return _draws(site)
+    if is_python(node.op) or not all(map(is_array, node.outputs)):
+        return point_by_point(
+            lambda point: perform(node, point[:-1]), [*node.inputs, pt.dscalar()], node.outputs
+        )
+    return _compiled_loop(site)
+
+
+def _draws(site: Site) -> Callable[..., list[Any]]:
+    op, size = site.node.op, site.required(1)[0] if not any(site.varies[2:]) else site.fixed[1]
+    cores = list(op.ndims_params)
+
+    def draw(rng: np.random.Generator, _: Any, *rest: NDArray) -> list[Any]:
+        *parameters, marker = rest
+        leading = [x.shape[: x.ndim - 1 - core] for x, core in zip(parameters, cores, strict=True)]
+        shape = np.broadcast_shapes(*leading) if size is None else tuple(size)
+        aligned = [
+            np.moveaxis(x, -1, 0).reshape(
+                x.shape[-1], *(1,) * (len(shape) - len(lead)), *x.shape[:-1]
+            )
+            for x, lead in zip(parameters, leading, strict=True)
+        ]
+        draws = op.rng_fn(rng, *aligned, (marker.shape[-1], *shape))
+        return [rng, np.moveaxis(np.asarray(draws, widest(op.dtype)), 0, -1)]
+
+    return draw
+
+
+def _compiled_loop(site: Site) -> Callable[..., list[Any]]:
+    """PyTensor's own Numba loop over the batch, for this one node."""
+    node = site.node
+    kept = [i for i, value in enumerate(node.inputs) if not isinstance(value, Constant)]
+    if node not in _compiled:
+        cores = [x if isinstance(x, Constant) else x.type() for x in node.inputs]
+        batched = {
+            core: pt.tensor(dtype=core.type.dtype, shape=(None, *core.type.shape))
+            for core, varies in zip(cores, site.varies, strict=True)
+            if varies
+        }
+        outputs = vectorize_graph(node.op.make_node(*cores).outputs, batched)
+        inputs = [batched.get(cores[i], cores[i]) for i in kept]
+        _compiled[node] = pytensor.function(inputs, outputs, mode="NUMBA", on_unused_input="ignore")
+    function = _compiled[node]
+
+    def run(*values: Any) -> list[Any]:
+        inputs = [
+            np.ascontiguousarray(
+                np.moveaxis(to_common_batch(values[i], values[-1])[0], -1, 0),
+                dtype=node.inputs[i].type.dtype,
+            )
+            if site.varies[i]
+            else _declared(node.inputs[i], site.fixed[i])
+            for i in kept
+        ]
+        with _one_at_a_time:
+            results = function(*inputs)
+        return [np.moveaxis(x, 0, -1).astype(widest(x.dtype), order="C") for x in results]
+
+    return run

@@ -1,0 +1,284 @@
+"""A graph becomes a list of array operations over a batch of points.
+
+``Program`` holds the graph, with the data as inputs. ``bind`` takes the data, works out everything
+that depends on them alone, and plans the rest. Binding takes milliseconds, so new data cost nothing.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph import Constant, Variable, graph_inputs, graph_replace
+from pytensor.graph.traversal import toposort
+from pytensor.raise_op import CheckAndRaise
+from pytensor.scan.op import Scan
+from pytensor.tensor.basic import AllocEmpty
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import CAReduce, Elemwise
+from pytensor.tensor.math import Dot
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.shape import Shape, Shape_i
+
+from . import fallback
+from .elementwise import operation_of, widest
+from .fusion import Shapes, Step, fuse
+from .lowering import lower
+from .rules import RaggedError, Site, rule_for
+from .scan import BatchedScan
+from .threads import in_parallel
+
+_CACHE_ELEMENTS = 65_536  # the largest array of a chunk stays in a core's own cache
+_WORTH_A_THREAD = 1_000_000  # passes over elements
+_PYTHON_CALL_COST = 1e6
+
+
+class Program:
+    """``outputs`` as functions of ``inputs``, which differ from point to point, and of data."""
+
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+        self.inputs: list[Any] = list(inputs)
+        self.outputs: list[Any] = lower(outputs, inputs) if outputs else []
+        self.nodes = list(toposort(self.outputs))
+        self.roots = [x for x in graph_inputs(self.outputs) if x not in self.inputs]
+        self.streams = [x for x in self.roots if isinstance(x.type, RandomType)]
+        self.calls_python = any(fallback.is_python(node.op) for node in self.nodes)
+        self._looped: Any = None
+
+    def bind(self, data: Mapping[Any, Any], example: Sequence[NDArray] = ()) -> "BatchFunction":
+        """Fix the data. ``example`` is a valid batch, needed only if zeros are not valid."""
+        fixed = {x: _value_of(x, data) for x in self.roots if x not in self.streams}
+        example = [x[..., :1] for x in example] or [
+            np.zeros((*x.type.shape, 1), widest(x.type.dtype)) for x in self.inputs
+        ]
+        with np.errstate(all="ignore"):
+            try:
+                return _Planner(self, fixed, example).plan()
+            except RaggedError:
+                return self._point_by_point(fixed)
+
+    def _point_by_point(self, fixed: dict[Any, Any]) -> "BatchFunction":
+        roots = [x for x in self.roots if not isinstance(x, Constant)]
+        if self._looped is None:
+            stand_ins = {x: x.type() for x in roots}
+            outputs = graph_replace(self.outputs, stand_ins, strict=False)
+            self._looped = fallback.whole_graph([*self.inputs, *stand_ins.values()], outputs)
+        step = Step(self._looped, [*self.inputs, *roots], self.outputs, _PYTHON_CALL_COST)
+        function = BatchFunction(self, [step], self.outputs, fixed, pt.dscalar(), widest_array=1)
+        function.ragged = True
+        return function
+
+
+def _value_of(root: Any, data: Mapping[Any, Any]) -> Any:
+    if isinstance(root, Constant):
+        return _widened(root, root.data)
+    if root not in data and isinstance(root, SharedVariable):
+        return _widened(root, root.get_value())
+    return _widened(root, data[root])
+
+
+def _widened(variable: Any, value: Any) -> Any:
+    return np.asarray(value, widest(variable.type.dtype)) if fallback.is_array(variable) else value
+
+
+def _batch_of_one(variable: Any, value: Any) -> Any:
+    return value[..., None] if fallback.is_array(variable) else value
+
+
+class _Planner:
+    """Runs the graph once, at one point, to learn every shape and choose every rule."""
+
+    def __init__(self, program: Program, fixed: dict[Any, Any], example: Sequence[NDArray]) -> None:
+        self.program, self.fixed = program, dict(fixed)
+        self.marker = pt.dscalar("batch")
+        self.trial: dict[Any, Any] = dict(zip(program.inputs, example, strict=True))
+        self.trial[self.marker] = np.zeros(1)
+        self.trial.update(dict.fromkeys(program.streams, np.random.default_rng(0)))
+        self.same_as: dict[Any, Any] = {}
+        self.steps: list[Step] = []
+
+    def plan(self) -> "BatchFunction":
+        for node in self.program.nodes:
+            self._add(node, [self.same_as.get(x, x) for x in node.inputs])
+        results = [self.same_as.get(y, y) for y in self.program.outputs]
+        needed, steps = set(results), []
+        for step in reversed(self.steps):
+            if not needed.isdisjoint(step.outputs):
+                needed.update(step.inputs)
+                steps.append(step)
+        shapes: Shapes = {x: self._shape(x) for x in [*self.trial, *self.fixed]}
+        steps = fuse(steps[::-1], results, shapes)
+        sizes = [math.prod(shapes[y]) for step in steps for y in step.outputs]
+        return BatchFunction(
+            self.program, steps, results, self.fixed, self.marker, max(sizes, default=1)
+        )
+
+    def _value(self, x: Any) -> Any:
+        return self.trial[x] if x in self.trial else _batch_of_one(x, self.fixed[x])
+
+    def _shape(self, x: Any) -> tuple[int, ...]:
+        return self._value(x).shape[:-1] if fallback.is_array(x) else ()
+
+    def _add(self, node: Any, inputs: list[Any]) -> None:
+        site = Site(
+            node,
+            [self.fixed.get(x) for x in inputs],
+            [x in self.trial for x in inputs],
+            [self._shape(x) for x in inputs],
+        )
+        if isinstance(node.op, Shape | Shape_i) and site.varies[0]:
+            shape = np.array(site.shapes[0], dtype=np.int64)
+            self.fixed[node.outputs[0]] = np.asarray(shape[getattr(node.op, "i", slice(None))])
+        elif not any(site.varies):
+            self.fixed.update(zip(node.outputs, self._folded(site, inputs), strict=True))
+        elif (chosen := self._decided_branch(site, inputs)) is not None:
+            self.same_as[node.outputs[0]] = chosen
+        else:
+            step = self._step(site, inputs)
+            values = step.function(*map(self._value, step.inputs))
+            values = values if isinstance(values, list) else [values]
+            self.trial.update(zip(node.outputs, values, strict=True))
+            step.cost = self._cost(site, step)
+            self.steps.append(step)
+
+    def _step(self, site: Site, inputs: list[Any]) -> Step:
+        node = site.node
+        if rule := rule_for(node.op, site):
+            return Step(rule, inputs, node.outputs, site=site)
+        if isinstance(node.op, Scan) and site.varies[0]:
+            raise RaggedError
+        scans = BatchedScan.applies(site)
+        function = BatchedScan(site, Program) if scans else fallback.without_rule(site)
+        return Step(function, [*inputs, self.marker], node.outputs)
+
+    def _folded(self, site: Site, inputs: list[Any]) -> list[Any]:
+        node = site.node
+        if isinstance(node.op, AllocEmpty):
+            return [np.zeros([int(length) for length in site.fixed], widest(node.op.dtype))]
+        if isinstance(node.op, Elemwise | CAReduce) and (rule := rule_for(node.op, site)):
+            return [rule(*map(self._value, inputs))[..., 0]]
+        if BatchedScan.applies(site):
+            values = BatchedScan(site, Program)(*map(self._value, [*inputs, self.marker]))
+            return [value[..., 0] for value in values]
+        return list(map(_widened, node.outputs, fallback.perform(node, site.fixed)))
+
+    def _decided_branch(self, site: Site, inputs: list[Any]) -> Any:
+        """The operand that a switch or an assertion returns, where the data alone decide it."""
+        op, result = site.node.op, site.node.outputs[0]
+        if isinstance(op, CheckAndRaise) and not any(site.varies[1:]):
+            if not all(site.fixed[1:]):
+                raise op.exc_type(op.msg)
+            return inputs[0]
+        if type(getattr(op, "scalar_op", None)).__name__ != "Switch" or site.varies[0]:
+            return None
+        if site.fixed[0].any() and not site.fixed[0].all():
+            return None
+        branch = 1 if site.fixed[0].all() else 2
+        same_type = widest(inputs[branch].type.dtype) == widest(result.type.dtype)
+        whole = site.shapes[branch] == np.broadcast_shapes(*site.shapes)
+        return inputs[branch] if same_type and whole and site.varies[branch] else None
+
+    def _cost(self, site: Site, step: Step) -> float:
+        """The work for one point, roughly in passes over elements (a third of a nanosecond)."""
+        op = site.node.op
+        core = op.core_op if isinstance(op, Blockwise) else op
+        made = sum(math.prod(self._shape(y)) for y in site.node.outputs)
+        read = max(map(math.prod, site.shapes), default=1)
+        if fallback.is_python(op):
+            return _PYTHON_CALL_COST
+        if isinstance(step.function, BatchedScan):
+            return step.function.steps * (100 + 2 * step.function.step.cost)
+        if step.site is None:
+            return 3000 + 100 * max(made, read)
+        if isinstance(op, Elemwise):
+            operation = operation_of(op.scalar_op, site.fixed)
+            return made * (operation.cost if operation else 1)
+        if isinstance(core, Dot):
+            return made * (1 + site.shapes[0][-1] / (1 if all(site.varies) else 10))
+        if type(core).__module__.startswith("pytensor.tensor.linalg"):
+            return made * site.shapes[0][-1]
+        return read if isinstance(op, CAReduce) else made / 4
+
+
+class BatchFunction:
+    """Takes and returns arrays whose last axis runs over the points."""
+
+    def __init__(
+        self,
+        program: Program,
+        steps: list[Step],
+        results: list[Any],
+        fixed: dict[Any, Any],
+        marker: Any,
+        widest_array: int,
+    ) -> None:
+        self.cost = sum(step.cost for step in steps)
+        self.ragged = False  # whether shapes differ between points, which forces a loop
+        self.calls_python = program.calls_python
+        self._streams = len(program.streams)
+        given = [*program.inputs, marker, *program.streams]
+        used = [*given, *(x for step in steps for x in [*step.inputs, *step.outputs]), *results]
+        slots = {x: i for i, x in enumerate(dict.fromkeys(used))}
+        self._blank = [_batch_of_one(x, fixed[x]) if x in fixed else None for x in slots]
+        self._results = [slots[y] for y in results]
+        last_use = {x: i for i, step in enumerate(steps) for x in step.inputs if x not in results}
+        self._steps = [
+            (
+                step.function,
+                [slots[x] for x in step.inputs],
+                [slots[y] for y in step.outputs],
+                [slots[x] for x in step.inputs if last_use.get(x) == i],
+            )
+            for i, step in enumerate(steps)
+        ]
+        # Chunks depend on shapes alone, so rounding is the same on any number of threads.
+        least = 2048 if any(isinstance(step.function, BatchedScan) for step in steps) else 64
+        self._chunk = int(np.clip(_CACHE_ELEMENTS // max(widest_array, 1) // 32 * 32, least, 4096))
+        self._chunk = min(self._chunk, max(1, 2**21 // max(widest_array, 1)))
+
+    def __call__(
+        self, *inputs: NDArray, rng: np.random.Generator | None = None, size: int | None = None
+    ) -> list[NDArray]:
+        """Evaluate a batch. ``size`` is needed only where there are no inputs to tell it."""
+        count = max(x.shape[-1] for x in inputs) if size is None else size
+
+        def chunk(start: int) -> list[NDArray]:
+            stop = min(start + self._chunk, count)
+            part = [
+                x if x.shape[-1] == 1 else np.ascontiguousarray(x[..., start:stop]) for x in inputs
+            ]
+            return self.unchunked(part, stop - start, rng)
+
+        if count == 0:
+            raise ValueError("A batch needs at least one point.")
+        starts = range(0, count, self._chunk)
+        with np.errstate(all="ignore"):
+            if self._streams or self.calls_python or self.cost * count < _WORTH_A_THREAD:
+                parts = [chunk(start) for start in starts]
+            else:
+                parts = in_parallel(chunk, starts)
+        if len(parts) == 1:
+            return parts[0]
+        return [np.concatenate(column, axis=-1) for column in zip(*parts, strict=True)]
+
+    def unchunked(self, inputs: list[NDArray], count: int, rng: Any) -> list[NDArray]:
+        values = self._blank.copy()
+        given = [*inputs, np.empty(count), *[rng] * self._streams]
+        values[: len(given)] = given
+        for function, reads, writes, finished in self._steps:
+            result = function(*[values[i] for i in reads])
+            if type(result) is list:
+                for i, value in zip(writes, result, strict=True):
+                    values[i] = value
+            else:
+                values[writes[0]] = result
+            for i in finished:
+                values[i] = None
+        results: list[Any] = [values[i] for i in self._results]
+        return [
+            y if y.shape[-1] == count else np.broadcast_to(y, (*y.shape[:-1], count))
+            for y in results
+        ]

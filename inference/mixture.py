@@ -1,0 +1,223 @@
+"""Mixtures of Student-t densities fitted to points, as proposals for moves and for the bridge.
+
+The points are split in two again and again, wherever two Gaussians would predict new points better
+than one. That finds separated modes and follows curved ridges with no choice of their number.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import gammaln
+
+from .gaussian import Gaussian, fit_gaussian, squared_norms
+
+_MOST_DIMENSIONS_TO_SPLIT = 64
+_GAUSSIAN_LIKE = -0.11  # cutting a Gaussian in two loses 0.19 for each point, a plateau nothing
+_LEAST_WEIGHT = 0.02  # shared by all components, so that none stops being proposed
+
+
+def log_sum_exp(terms: NDArray) -> NDArray:
+    """Over the first axis. SciPy's version takes ten times as long on arrays of our size."""
+    if len(terms) == 1:
+        return terms[0]
+    top = np.nan_to_num(terms.max(axis=0), neginf=0.0)
+    return top + np.log(np.exp(terms - top).sum(axis=0))
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Student-t components with the moments of ``components``, and tails of ``freedom`` > 2."""
+
+    components: tuple[Gaussian, ...]
+    weights: NDArray
+    freedom: float
+
+    @property
+    def dimension(self) -> int:
+        return len(self.components[0].mean)
+
+    @cached_property
+    def _constants(self) -> NDArray:
+        nu, d = self.freedom, self.dimension
+        volumes = np.array([component.log_volume for component in self.components])
+        shared = gammaln((nu + d) / 2) - gammaln(nu / 2) - d / 2 * np.log((nu - 2) * np.pi)
+        return (np.log(self.weights) - volumes + shared)[:, None]
+
+    def distances(self, points: NDArray) -> NDArray:
+        return np.array([component.distances(points) for component in self.components])
+
+    def log_joint(self, distances: NDArray) -> NDArray:
+        """The log density of each component and point together."""
+        nu = self.freedom
+        return self._constants - (nu + self.dimension) / 2 * np.log1p(distances / (nu - 2))
+
+    def log_density(self, points: NDArray) -> NDArray:
+        return log_sum_exp(self.log_joint(self.distances(points)))
+
+    def draw(self, count: int, rng: np.random.Generator) -> NDArray:
+        chosen = np.searchsorted(np.cumsum(self.weights[:-1]), rng.random(count))
+        radius = np.sqrt((self.freedom - 2) / rng.chisquare(self.freedom, count))
+        return self._around(chosen, radius, rng, None, 0.0)
+
+    def step_from(
+        self, points: NDArray, step: NDArray, rng: np.random.Generator
+    ) -> tuple[NDArray, NDArray]:
+        """A Crank-Nicolson step that leaves this density unchanged, and the log density before it.
+
+        A point picks its component and its radius given where it is, and then takes an
+        autoregressive Gaussian step. A step of 1 forgets the point.
+        """
+        count, distances = len(points), self.distances(points)
+        joint = self.log_joint(distances)
+        log_density = log_sum_exp(joint)
+        below = np.cumsum(np.exp(joint[:-1] - log_density), axis=0)
+        chosen = (below < rng.random(count)).sum(axis=0)
+        spread = self.freedom - 2 + distances[chosen, np.arange(count)]
+        radius = np.sqrt(spread / rng.chisquare(self.freedom + self.dimension, count))
+        memory = np.sqrt(1 - step**2)[:, None]
+        return self._around(chosen, radius * step, rng, points, memory), log_density
+
+    def _around(
+        self,
+        chosen: NDArray,
+        radius: NDArray,
+        rng: np.random.Generator,
+        points: NDArray | None,
+        memory: NDArray | float,
+    ) -> NDArray:
+        steps = rng.standard_normal((len(chosen), self.dimension)) * radius[:, None]
+        if len(self.components) == 1:
+            steps, centres = self.components[0].colour(steps), self.components[0].mean
+        else:
+            for k, component in enumerate(self.components):
+                rows = np.flatnonzero(chosen == k)
+                steps[rows] = component.colour(steps[rows])
+            centres = np.array([component.mean for component in self.components])[chosen]
+        return centres + (steps if points is None else steps + memory * (points - centres))
+
+
+def student(components: Sequence[Gaussian], weights: NDArray | None = None) -> Mixture:
+    """A mixture whose tails are only a little heavier than Gaussian."""
+    weights = np.ones(len(components)) if weights is None else weights
+    return Mixture(tuple(components), weights / weights.sum(), 10.0 + 3 * len(components[0].mean))
+
+
+def with_best_tails(mixture: Mixture, points: NDArray) -> Mixture:
+    distances = mixture.distances(points[:: max(1, len(points) // 500)])
+    options = [replace(mixture, freedom=3 + (mixture.freedom - 3) / 3**k) for k in range(4)]
+    return max(options, key=lambda m: log_sum_exp(m.log_joint(distances)).sum())
+
+
+def fit_mixture(
+    points: NDArray,
+    effective: float,
+    seeds: Sequence[Gaussian] = (),
+    whole: Gaussian | None = None,
+    polish: int = 0,
+) -> Mixture:
+    """Fit points worth ``effective`` independent ones, with ``polish`` rounds of EM.
+
+    ``seeds`` are components known in advance, such as a spike inside a broader mode, which no
+    straight cut would isolate. ``whole`` is the Gaussian to use if the points need no splitting.
+    """
+    worth = min(1.0, effective / len(points))
+    rest = points
+    if seeds:
+        broad = student([*seeds, fit_gaussian(points, effective)])
+        unexplained = broad.log_joint(broad.distances(points)).argmax(axis=0) == len(seeds)
+        rest, whole = points[unexplained], None
+    leaves = []
+    if len(rest) * worth >= _smallest_leaf(points) or not seeds:
+        splits = points.shape[1] <= _MOST_DIMENSIONS_TO_SPLIT
+        leaves = _split(rest, worth, depth=8 if splits else 0)[0]
+    if len(leaves) == 1 and not seeds:
+        return with_best_tails(student([whole or fit_gaussian(points, effective)]), points)
+    components = [fit_gaussian(leaf, len(leaf) * worth) for leaf in leaves]
+    sizes = [len(leaf) for leaf in leaves] + [
+        1 + (len(points) - len(rest)) / len(seeds) for _ in seeds
+    ]
+    mixture = student([*components, *seeds], np.array(sizes, float))
+    for _ in range(max(polish, bool(seeds))):
+        mixture = _em_step(mixture, points, worth, len(components))
+    weights = (1 - _LEAST_WEIGHT) * mixture.weights + _LEAST_WEIGHT / len(mixture.weights)
+    return with_best_tails(replace(mixture, weights=weights), points)
+
+
+def _smallest_leaf(points: NDArray) -> int:
+    return 2 * points.shape[1] + 8
+
+
+def _split(points: NDArray, worth: float, depth: int) -> tuple[list[NDArray], float]:
+    """The best pruned tree's leaves, and its gain in predictive log density over one Gaussian."""
+    count, dimension = points.shape
+    least = int(np.ceil(_smallest_leaf(points) / worth))
+    if depth == 0 or count < 2 * least + 2:
+        return [points], 0.0
+    whole = fit_gaussian(points, np.inf)
+    centred = points - whole.mean
+    white = whole.whiten(centred)
+    views = np.hstack([centred / whole.scale, white @ whole.directions])
+    sides = _best_cuts(views, least)
+    if not len(sides):
+        return [points], 0.0
+    gains = _gain(white, sides) + _gain(white, ~sides)
+    side = sides[gains.argmax()]
+    if not gains.max() > _GAUSSIAN_LIKE * count:
+        return [points], 0.0
+
+    def overfit(n: int) -> float:
+        return n * dimension * (dimension + 3) / 2 / (n * worth - dimension - 2)
+
+    left, left_gain = _split(points[side], worth, depth - 1)
+    right, right_gain = _split(points[~side], worth, depth - 1)
+    penalty = overfit(int(side.sum())) + overfit(int((~side).sum())) - overfit(count)
+    gain = gains.max() - penalty + left_gain + right_gain
+    return (left + right, gain) if gain > 0 else ([points], 0.0)
+
+
+def _best_cuts(views: NDArray, least: int) -> NDArray:
+    """One side of the most promising cut along each of the most promising unit-variance views."""
+    count = len(views)
+    ordered = np.sort(np.ascontiguousarray(views.T), axis=1)
+    sizes = np.arange(least, count - least + 1)
+    sums, squares = np.cumsum(ordered, axis=1), np.cumsum(ordered**2, axis=1)
+    score = np.zeros((len(ordered), len(sizes)))
+    inside = slice(least - 1, count - least)
+    for n, total, square in (
+        (sizes, sums[:, inside], squares[:, inside]),
+        (count - sizes, sums[:, -1:] - sums[:, inside], squares[:, -1:] - squares[:, inside]),
+    ):
+        score += n * (
+            np.log(n / count) - 0.5 * np.log(np.abs(square / n - (total / n) ** 2) + 1e-12)
+        )
+    best = np.argsort(-score.max(axis=1))[:4]
+    cuts = views.T[best] <= ordered[best, sizes[score[best].argmax(axis=1)] - 1][:, None]
+    # A bend shows in no single view. Halving the longest direction finds it.
+    cuts = np.vstack([cuts, views[:, -1] < 0])
+    return cuts[(cuts.sum(axis=1) >= least) & (cuts.sum(axis=1) <= count - least)]
+
+
+def _gain(white: NDArray, sides: NDArray) -> NDArray:
+    """The log density gained by giving each side a Gaussian of its own."""
+    sizes, weights = sides.sum(axis=1), sides.astype(float)
+    means = weights @ white / sizes[:, None]
+    second = (white.T * weights[:, None, :]) @ white / sizes[:, None, None]
+    covariance = second - means[:, :, None] * means[:, None, :] + 1e-12 * np.eye(white.shape[1])
+    return sizes * (np.log(sizes / len(white)) - 0.5 * np.linalg.slogdet(covariance)[1])
+
+
+def _em_step(mixture: Mixture, points: NDArray, worth: float, movable: int) -> Mixture:
+    joint = mixture.log_joint(mixture.distances(points))
+    shares = np.exp(joint - log_sum_exp(joint))
+    components = list(mixture.components)
+    for k, share in enumerate(shares[:movable]):
+        total = share.sum()
+        if total * worth >= 2 * _smallest_leaf(points):
+            mean = share @ points / total
+            weighted = (points - mean) * np.sqrt(share)[:, None]
+            if squared_norms(weighted.T).all():
+                components[k] = Gaussian.from_covariance(mean, weighted.T @ weighted / total)
+    return student(components, shares.sum(axis=1) + 1)

@@ -1,0 +1,114 @@
+"""Find the modes that tempering missed, and give them their share of the particles.
+
+Tempering misses a mode whose share of the tempered density stays tiny until late, such as a narrow
+spike on a broad slab. Its basin may still be wide, so climb from particles of every stage. A top
+that the particles do not explain gets a Gaussian, and importance sampling weighs it.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .climb import Objective, by_differences, climb, local_gaussian
+from .gaussian import DENSE_LIMIT, Gaussian, fit_gaussian
+from .mixture import Mixture, log_sum_exp, student
+from .smc import resample
+from .target import Particles, Target
+
+_MOST_NEW_MODES = 24
+_LEAST_SHARE = 1e-3
+
+
+def continuous_metric(target: Target, points: NDArray) -> Gaussian:
+    """The points' Gaussian, with the discrete axes cut loose so that a climb leaves them alone."""
+    discrete = discrete_axes(target)
+    if not discrete.any():
+        return fit_gaussian(points, len(points) / 2)
+    return Gaussian.diagonal(
+        points.mean(axis=0), np.where(discrete, 0.2, points.std(axis=0) + 1e-9)
+    )
+
+
+def discrete_axes(target: Target) -> NDArray:
+    discrete = np.zeros(target.dimension, bool)
+    for block in target.model.blocks.values():
+        discrete[block.columns] = block.discrete
+    return discrete
+
+
+def posterior_objective(target: Target, metric: Gaussian, precise: bool = False) -> Objective:
+    """The log posterior density of the coordinates, whatever the order of the labels."""
+    whole = target.unfolded()
+    if not target.model.has_gradient:
+        scale = np.where(discrete_axes(target), 0.0, metric.scale)
+        return by_differences(lambda x: whole.evaluate(x).log_density, scale, central=precise)
+
+    def objective(points: NDArray) -> tuple[NDArray, NDArray]:
+        particles, gradient = whole.gradient(points, 1.0)
+        return particles.log_density, gradient
+
+    return objective
+
+
+def typical_log_z(particles: Particles, fitted: Mixture) -> float:
+    """The evidence of the region that the particles cover, roughly."""
+    return float(np.median(particles.log_density - fitted.log_density(particles.points)))
+
+
+def unexplained_modes(
+    target: Target, particles: Particles, fitted: Mixture, scouts: NDArray
+) -> list[Gaussian]:
+    """Gaussians at the tops where the posterior is much higher than the particles suggest."""
+    if discrete_axes(target).all():
+        return []
+    metric = continuous_metric(target, particles.points)
+    objective = posterior_objective(target, metric)
+    iterations = 15 if target.model.calls_python else 50
+    tops, heights, _ = climb(objective, scouts, metric, iterations, tolerance=0.02)
+    tops, heights = target.fold(tops), heights + target.log_copies
+    log_z = typical_log_z(particles, fitted)
+    explained = fitted.log_density(tops) + log_z
+    found: list[Gaussian] = []
+    for i in np.argsort(-heights):
+        if heights[i] > explained[i] + 2 and len(found) < _MOST_NEW_MODES:
+            if target.dimension > DENSE_LIMIT:
+                mode = Gaussian(tops[i], metric.scale, metric.directions, metric.stretch)
+            else:
+                mode = local_gaussian(objective, tops[i], metric)[0]
+            shape = mode.log_density(tops)
+            explained = np.logaddexp(explained, shape - shape[i] + heights[i])
+            if heights[i] - shape[i] > log_z + np.log(_LEAST_SHARE) - 3:
+                found.append(mode)
+    return found
+
+
+def admit(
+    target: Target,
+    particles: Particles,
+    fitted: Mixture,
+    candidates: Sequence[Gaussian],
+    rng: np.random.Generator,
+) -> tuple[Particles, list[Gaussian]]:
+    """Move particles into the candidates that hold mass which they lack, and return those too."""
+    if not candidates:
+        return particles, []
+    each = max(40, len(particles) // 4)
+    proposal = student(candidates)
+    drawn = target.evaluate(np.vstack([student([mode]).draw(each, rng) for mode in candidates]))
+    new = proposal.log_density(drawn.points) + np.log(len(candidates))
+    old = fitted.log_density(drawn.points)
+    # Only the mass that lies where the particles' own density is negligible counts as new.
+    log_weights = np.where(new > old + 3, drawn.log_density - new - np.log(each), -np.inf)
+    masses = log_sum_exp(log_weights.reshape(-1, each).T)
+    total = np.logaddexp(typical_log_z(particles, fitted), log_sum_exp(masses))
+    joint = proposal.log_joint(proposal.distances(particles.points)) + np.log(len(candidates))
+    present = (joint > fitted.log_density(particles.points) + 3).mean(axis=1)
+    kept = np.exp(masses - total) > 3 * present + _LEAST_SHARE
+    if not kept.any():
+        return particles, []
+    log_share = float(log_sum_exp(masses[kept]) - total)
+    replaced = rng.random(len(particles)) < np.exp(log_share)
+    arrivals = resample(np.where(np.repeat(kept, each), log_weights, -np.inf), len(particles), rng)
+    particles = particles.updated(replaced, drawn[rng.permutation(arrivals)])
+    return particles, [mode for mode, keep in zip(candidates, kept, strict=True) if keep]

@@ -1,0 +1,249 @@
+"""The maximum of the posterior density, or of the likelihood.
+
+Both are maxima over the variables' own values, so no Jacobian enters. The starts come from a quick
+tempered run, which finds basins that draws from the prior would not. The best tops are polished in
+the metric of their own curvature.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from numpy.typing import NDArray
+
+from . import smc
+from .adapter import CompiledModel, ModelGraph, Potentials, audit, compile_graph, read_model
+from .climb import Objective, by_differences, climb, local_gaussian
+from .draws import labelled, points_of_trace
+from .gaussian import DENSE_LIMIT, Gaussian
+from .modes import continuous_metric, discrete_axes
+from .monitor import Monitor, Seed, entropy_of, monitored, stream
+from .population import temper
+from .target import Meter, Target
+
+type Goal = Literal["map", "mle"]
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """``estimate`` holds the free variables and the deterministics at the maximum."""
+
+    estimate: dict[str, NDArray]
+    objective: str
+    value: float
+    log_likelihood: float
+    parameters: int  # that the likelihood depends on
+    converged: bool
+    unbounded: bool
+    problems: list[str]
+    dims: dict[str, list[str]]
+    coords: dict[str, list[Any]]
+
+    @property
+    def idata(self) -> xr.DataTree:
+        """The estimate as a posterior of one draw, with the model's coordinates."""
+        graph = ModelGraph({}, {}, {}, {}, {}, {}, dims=self.dims, coords=self.coords)
+        one = {name: np.asarray(value)[None, None] for name, value in self.estimate.items()}
+        return xr.DataTree.from_dict({"posterior": labelled(graph, one, ["chain", "draw"])})
+
+    def __repr__(self) -> str:
+        with np.printoptions(precision=6, threshold=12):
+            lines = [f"  {name} = {np.asarray(value)}" for name, value in self.estimate.items()]
+        head = f"{self.objective.upper()}, log likelihood {self.log_likelihood:.4f}"
+        return "\n".join([head, *lines, *(f"- {problem}" for problem in self.problems)])
+
+
+def optimize(
+    model: pm.Model | None = None,
+    objective: Goal = "map",
+    *,
+    starts: int = 32,
+    idata: Any = None,
+    potentials: Potentials | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = False,
+) -> Optimum:
+    """Maximise the posterior density (``"map"``) or the likelihood within the prior's support.
+
+    Discrete variables that can be summed out are. The starts come from ``idata`` if it is given.
+    """
+    if objective not in ("map", "mle"):
+        raise ValueError(f"objective is 'map' or 'mle', not {objective!r}.")
+    compiled = compile_graph(read_model(model, potentials, roles_matter=objective == "mle"))
+    with monitored(progressbar) as monitor:
+        audit(compiled)
+        return maximise(compiled, objective, idata, entropy_of(random_seed), monitor, starts)
+
+
+def maximise(
+    model: CompiledModel,
+    goal: Goal,
+    idata: Any,
+    entropy: list[int],
+    monitor: Monitor,
+    starts: int = 32,
+) -> Optimum:
+    centred, rng = model.recentred(1.0), stream(entropy, 0)
+    if not model.dimension:
+        return _optimum(centred, goal, np.zeros(0), True, [])
+    if idata is None:
+        state = temper(model, quick_settings(model), entropy, Meter(), monitor)[0]
+        source = model.recentred(state.centring)
+        points, scouts = (
+            centred.points_from(source, x) for x in (state.particles.points, state.scouts)
+        )
+    else:
+        points = points_of_trace(centred, idata, rng).reshape(-1, model.dimension)
+        points, scouts = points[np.isfinite(points).all(axis=1)], centred.draw(starts, rng)
+    target = Target(centred)
+    metric = continuous_metric(target, points)
+    objective = natural_objective(target, goal, metric)
+    best = points[np.argsort(-_values(centred, goal, points))[: starts // 4 + 1]]
+    chosen = np.vstack([best, rng.choice(points, starts // 2), rng.choice(scouts, starts // 4)])
+    tops, heights, _ = climb(objective, chosen, metric, 150, 1e-3)
+    leaders = tops[np.argsort(-np.nan_to_num(heights, nan=-np.inf))[:3]]
+    top, height, converged = max(
+        (polish(objective, x, metric) for x in leaders), key=lambda x: x[1]
+    )
+    collapsing = _collapsing_scale(target, objective, top, height, points, metric)
+    if collapsing is None:
+        return _optimum(centred, goal, top, converged, [])
+    what = "likelihood" if goal == "mle" else "posterior density"
+    problem = (
+        f"The {what} grows without bound as '{collapsing}' runs to its limit, so it has no maximum "
+        "and this is at best a local one. Bound that variable, or sample the posterior instead."
+    )
+    return replace(_optimum(centred, goal, top, converged, [problem]), unbounded=True)
+
+
+def quick_settings(model: CompiledModel) -> smc.Settings:
+    settings = smc.Settings.for_model(model)
+    return replace(settings, particles=min(settings.particles, 600), memory=0.7)
+
+
+def _values(model: CompiledModel, goal: Goal, points: NDArray) -> NDArray:
+    return _combined(
+        model.terms(points), goal, model.log_jacobian(points) if goal == "map" else 0.0
+    )
+
+
+def _combined(terms: Any, goal: Goal, log_jacobian: Any) -> NDArray:
+    prior = (
+        terms.prior - log_jacobian if goal == "map" else np.where(terms.prior > -np.inf, 0, -np.inf)
+    )
+    return np.nan_to_num(prior + terms.likelihood, nan=-np.inf, neginf=-np.inf, posinf=-np.inf)
+
+
+def natural_objective(target: Target, goal: Goal, metric: Gaussian) -> Objective:
+    model = target.model
+    if not model.has_gradient:
+        scale = np.where(discrete_axes(target), 0.0, metric.scale)
+        return by_differences(lambda points: _values(model, goal, points), scale, central=True)
+
+    def objective(points: NDArray) -> tuple[NDArray, NDArray]:
+        terms, gradient = model.gradient(points, (goal == "map", goal == "map", 1.0))
+        log_jacobian, slope = model.log_jacobian_gradient(points) if goal == "map" else (0.0, 0.0)
+        return _combined(terms, goal, log_jacobian), gradient - slope
+
+    return objective
+
+
+def polish(objective: Objective, top: NDArray, metric: Gaussian) -> tuple[NDArray, float, bool]:
+    """Climb on from ``top``, renewing the metric from the curvature, until nothing is gained."""
+    height = -np.inf
+    for _ in range(8):
+        if len(top) <= DENSE_LIMIT:
+            metric = local_gaussian(objective, top, metric)[0]
+        tops, heights, converged = climb(objective, top[None], metric, 60 + len(top), 1e-11)
+        top, gain, height = tops[0], heights[0] - height, float(heights[0])
+        if gain < 1e-6 or (converged[0] and gain < 1e-4):
+            return top, height, True
+    return top, height, False
+
+
+def _collapsing_scale(
+    target: Target,
+    objective: Objective,
+    top: NDArray,
+    height: float,
+    points: NDArray,
+    metric: Gaussian,
+) -> str | None:
+    """The coordinate, if any, along which the objective rises for ever.
+
+    It does so where a scale can shrink onto data that are fitted exactly, as a mixture component
+    can onto one point. No climb need find that, so push each bounded coordinate to each of its
+    limits in stages, and let the others follow.
+    """
+    model = target.model
+    axes = [
+        column
+        for name, block in model.blocks.items()
+        if block.bounded and math.prod(block.shape) <= 12
+        for column in range(block.columns.start, block.columns.stop)
+    ]
+    if not axes or model.calls_python:
+        return None
+    columns, signs = np.tile(axes, 2), np.repeat([-1.0, 1.0], len(axes))
+    rows, origin = np.arange(len(columns)), np.median(points, axis=0)
+    current, heights = np.tile(top, (len(rows), 1)), np.full(len(rows), height)
+    fixed = np.eye(model.dimension, dtype=bool)[columns]
+    for distance in (2.0, 4.0, 7.0, 11.0, 16.0, 20.0):
+        current[fixed] = origin[columns[rows]] + signs[rows] * distance
+        before = heights
+        current, heights = _profile(objective, current, fixed, metric.scale)
+        # A row that has fallen far below the top, or has levelled off, will not overtake it.
+        alive = (heights > height - 60) & ((distance < 11) | (heights > before + 0.5))
+        if not alive.any():
+            return None
+        rows, current, heights, fixed = rows[alive], current[alive], heights[alive], fixed[alive]
+    return model.name_of(columns[rows[heights.argmax()]])
+
+
+def _profile(objective: Objective, points: NDArray, fixed: NDArray, scale: NDArray) -> Any:
+    """Maximise each row over its other coordinates. A tag column tells the rows apart."""
+
+    def tagged(rows: NDArray) -> tuple[NDArray, NDArray]:
+        values, gradient = objective(rows[:, :-1])
+        return values, np.c_[np.where(fixed[rows[:, -1].astype(int)], 0, gradient), 0 * rows[:, -1]]
+
+    metric = Gaussian.diagonal(np.zeros(len(scale) + 1), np.r_[scale, 1.0])
+    tops, heights, _ = climb(tagged, np.c_[points, np.arange(len(points))], metric, 25, 1e-3)
+    return tops[:, :-1], heights
+
+
+def _optimum(
+    model: CompiledModel, goal: Goal, top: NDArray, converged: bool, problems: list[str]
+) -> Optimum:
+    graph, point = model.graph, top[None]
+    imputed = model.structure.imputed
+    estimate = {
+        name: value[0]
+        for name, value in model.values(point, None).items()
+        if name not in imputed
+        and (
+            name in graph.free
+            or set(imputed).isdisjoint(graph.free_ancestors([graph.deterministics[name]]))
+        )
+    }
+    used = graph.free_ancestors(graph.likelihood_inputs(), direct=True)
+    if not set(used).isdisjoint(model.structure.held):
+        parents = [x for name in model.structure.held for x in graph.free[name].owner.inputs]
+        used += graph.free_ancestors(parents, direct=True)
+    if not converged and not problems:
+        problems = ["The climb was still rising when it stopped. Rescale or bound the variables."]
+    return Optimum(
+        estimate,
+        goal,
+        float(_values(model, goal, point)[0]),
+        float(model.terms(point).likelihood[0]),
+        sum(math.prod(block.shape) for name, block in model.blocks.items() if name in used),
+        converged,
+        False,
+        problems,
+        graph.dims,
+        {dim: list(labels) for dim, labels in graph.coords.items()},
+    )

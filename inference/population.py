@@ -1,0 +1,215 @@
+"""One independent run: temper to the posterior, look for missed modes, then go on sampling it."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import smc
+from .adapter import CompiledModel
+from .batch import in_parallel
+from .gaussian import Gaussian
+from .mixture import fit_mixture
+from .modes import admit, unexplained_modes
+from .monitor import Monitor, stream
+from .moves import Guide, Level, Mover, halves
+from .target import Meter, Particles, Target
+from .warp import fit_warped
+
+_MOST_STAGES = 3000
+_WORTH_A_THREAD = 1.5e6  # the work of one move, below which threads only wait for the interpreter
+_MOST_FITTED_NUMBERS = 400_000
+_AFTER_TEMPERING = 10**6  # the address of the random stream, past those of any stage
+
+
+@dataclass
+class Population:
+    """Particles at the posterior. Each is a Markov chain, and ``history`` holds their last states."""
+
+    state: smc.State
+    mover: Mover
+    particles: Particles
+    finished: bool  # whether tempering reached the posterior unhurried
+    tempering_work: float
+    seeds: list[Gaussian] = field(default_factory=list)  # at the modes that tempering missed
+    history: list[Particles] = field(default_factory=list)
+    worth: float = 1.0  # the independent draws in one chain's history
+
+    @classmethod
+    def at(
+        cls, model: CompiledModel, state: smc.State, meter: Meter, rng: np.random.Generator
+    ) -> "Population":
+        mover = state.mover(state.target(model, meter), Level(), [], rng)
+        population = cls(
+            state, mover, state.particles, False, meter.work, history=[state.particles]
+        )
+        population.refit()
+        return population
+
+    @property
+    def target(self) -> Target:
+        return self.mover.target
+
+    @property
+    def distinct(self) -> float:
+        """The share of the particles that are not copies."""
+        return len(np.unique(self.particles.points.sum(axis=1))) / len(self.particles)
+
+    def advance(self, states: int, monitor: Monitor, thinning: int = 1) -> None:
+        """Replace the history with this many new states of every chain."""
+        self.history = []
+        while len(self.history) < states and not (self.history and monitor.expired):
+            for _ in range(thinning):
+                self.particles = self.mover.move(self.particles)[0]
+            self.history.append(self.particles)
+        self.worth = _independent_draws(self.history)
+
+    def settle(self, monitor: Monitor, moves: int = 0) -> None:
+        """Let the chains forget the guides that they had before."""
+        names = ["hamiltonian"] * (2 * self.mover.gradients) + [None] * max(1, moves)
+        for name in names:
+            if not monitor.expired:
+                self.particles = self.mover.move(self.particles, name)[0]
+
+    def refit(self, thorough: bool = False) -> None:
+        """Fit each half's guide to the other half's history."""
+        count, dimension = self.particles.points.shape
+        most = max(1, min(_MOST_FITTED_NUMBERS // dimension, 20_000) // (count // 2))
+        states = self.history[:: -max(1, round(len(self.history) / min(most, 2 * self.worth)))]
+        sides = [
+            # Ordered by chain, so that any split of the rows separates whole chains.
+            np.stack([state.points[half] for state in states], axis=1).reshape(-1, dimension)
+            for half in halves(count)
+        ]
+        effective = 0.8 * min(self.worth, len(states)) * count / 2
+        self.mover.guides = [
+            fit_guide(
+                self.target, sides[1 - h], effective, self.seeds, self.mover.gradients, thorough
+            )
+            for h in (0, 1)
+        ]
+        self.mover.tuning.rewards.pop("independent", None)
+
+    def draws(self, count: int) -> NDArray:
+        """At least ``count`` points, from a copy of the chains if these have to move on."""
+        mover = replace(self.mover, tuning=copy.deepcopy(self.mover.tuning))
+        mover.rng = stream(self.state.entropy, _AFTER_TEMPERING + 2)
+        states = self.history[:: -max(1, len(self.history) * len(self.particles) // count)]
+        while len(states) * len(self.particles) < count:
+            most_moves = self.state.settings.most_moves
+            states = [mover.decorrelate(states[0], 0.4, most_moves)[0], *states]
+        return np.vstack([state.points for state in states])
+
+
+def _independent_draws(history: Sequence[Particles]) -> float:
+    """From the variance of the chains' means, on the axes that mix least."""
+    states = np.stack([state.points[:200, :64] for state in history[:: max(1, len(history) // 32)]])
+    between = states.mean(axis=0).var(axis=0) / (states.var(axis=(0, 1)) + 1e-300)
+    return float(np.clip(1 / (np.quantile(between, 0.75) + 1e-9), 1, len(history)))
+
+
+def fit_guide(
+    target: Target,
+    points: NDArray,
+    effective: float,
+    seeds: Sequence[Gaussian] = (),
+    gradients: bool = False,
+    thorough: bool = False,
+) -> Guide:
+    """A ``thorough`` fit also tries warped axes, and keeps what predicts unseen points best."""
+    few = points[:: max(1, len(points) // (500 + 4 * points.shape[1]))] if gradients else points
+    metric = smc.fit_metric(target, few, 1.0, gradients)
+    whole = metric if gradients and effective < 3 * points.shape[1] ** 2 else None
+    polish = 4 if thorough else 1
+    proposal = mixture = fit_mixture(points, effective, seeds, whole, polish)
+    if thorough and not seeds:
+        cut = 3 * len(points) // 4
+        warped = fit_warped(points[:cut], 0.75 * effective, polish)
+        if warped is not None:
+            rival = fit_mixture(points[:cut], 0.75 * effective, seeds, whole, polish)
+            if np.mean(warped.log_density(points[cut:]) - rival.log_density(points[cut:])) > 0:
+                proposal = warped
+    return Guide(points, metric, mixture, proposal)
+
+
+def temper(
+    model: CompiledModel,
+    settings: smc.Settings,
+    entropy: list[int],
+    meter: Meter,
+    monitor: Monitor,
+    labelled: bool = True,
+) -> tuple[smc.State, bool]:
+    """The final state, and whether it was reached without being cut short."""
+    state, hurried = smc.start(model, settings, entropy, meter, labelled), False
+    first = None
+    while state.beta < 1:
+        hurried = monitor.expired or state.stage >= _MOST_STAGES
+        state = smc.step(model, state, meter, finish=hurried)
+        first = first or state.beta
+        monitor.report("Tempering", 1 - np.log(state.beta) / np.log(min(first, 0.5)))
+    if smc.labels_hold(state.target(model, meter), state.particles, stream(entropy, 0, 1)):
+        return state, not hurried
+    return temper(model, settings, entropy, meter, monitor, labelled=False)
+
+
+def explore(
+    model: CompiledModel,
+    settings: smc.Settings,
+    entropy: list[int],
+    monitor: Monitor,
+    earlier: Sequence[Population] = (),
+) -> Population:
+    """Run to the posterior. No region that an ``earlier`` run found is left out of this one."""
+    meter = Meter()
+    state, finished = temper(model, settings, entropy, meter, monitor)
+    population = Population.at(model, state, meter, stream(entropy, _AFTER_TEMPERING))
+    target, mover, rng = population.target, population.mover, population.mover.rng
+    if monitor.expired:
+        return population
+    monitor.report("Looking for modes", 1.0)
+    fitted = mover.guides[0].mixture
+    most = 6 if model.calls_python else int(np.clip(2e7 / target.cost, 12, settings.particles / 16))
+    scouts = state.scouts[np.unique(np.linspace(0, len(state.scouts) - 1, most).astype(int))]
+    candidates = unexplained_modes(target, state.particles, fitted, scouts)
+    for other in earlier:
+        known = target.adopt(other.target, other.particles.points, rng)
+        candidates += fit_mixture(known, len(known) / 2).components
+        if (
+            other.seeds
+            and other.state.centring == state.centring
+            and other.state.keys == state.keys
+        ):
+            candidates += other.seeds
+    population.particles, population.seeds = admit(target, state.particles, fitted, candidates, rng)
+    population.finished = finished
+    if population.seeds:
+        for _ in range(2):
+            population.history = [*population.history[1:], population.particles]
+            population.refit()
+            population.particles = mover.decorrelate(
+                population.particles, 0.3, settings.most_moves
+            )[0]
+            population.advance(2, monitor)
+        population.refit()
+    return population
+
+
+def independent_runs[R](
+    model: CompiledModel, settings: smc.Settings, run: Callable[[int], R], count: int
+) -> list[R]:
+    heavy = settings.particles * Target(model).cost > _WORTH_A_THREAD and not model.calls_python
+    return in_parallel(run, range(count)) if heavy else [run(index) for index in range(count)]
+
+
+def chains_of(populations: Sequence[Population], draws: int) -> list[dict[str, NDArray]]:
+    """Each run's draws by name, with the labels of all runs in one order."""
+    first = max((population.target for population in populations), key=lambda t: t.log_copies)
+    chains = []
+    for population in populations:
+        rng = stream(population.state.entropy, _AFTER_TEMPERING + 1)
+        points = first.adopt(population.target, population.draws(draws), rng)
+        chains.append(first.model.values(points[rng.permutation(len(points))[:draws]], rng))
+    return chains
