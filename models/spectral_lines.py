@@ -50,7 +50,7 @@ def spectral_lines(
                 profile = voigt(z, pm.Uniform("lorentz_share", 0, 1))
             else:
                 profile = gaussian(z) if shape == "gaussian" else lorentzian(z)
-            expected = expected + term("line", amplitude[:, None] * profile).sum(axis=0)
+            expected = expected + term("component", amplitude[:, None] * profile).sum(axis=0)
         expected = term("expected", expected)
 
         if noise == "poisson":

@@ -1,0 +1,58 @@
+"""From the draws of unordered lines to a table of lines, with a flag on any that is doubtful."""
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import linear_sum_assignment
+from scipy.stats import median_abs_deviation
+
+QUANTITIES = ("position", "width", "amplitude")
+COLUMNS = [*(name + part for name in QUANTITIES for part in ("", " sd")), "flag"]
+
+
+def consistent_labels(position: np.ndarray, width: np.ndarray, amplitude: np.ndarray) -> np.ndarray:
+    """For each draw, the order that lists the same lines from left to right.
+
+    Sorting by position alone would mix a narrow line with a broad one at the same place, and
+    would shift every label whenever a weak line wanders past strong ones. So each draw is then
+    matched to the typical lines.
+    """
+    features = np.stack([position, np.log(width), amplitude], axis=-1)
+    order = position.argsort(axis=1)
+    for _ in range(5):
+        lines = np.take_along_axis(features, order[..., None], axis=1)
+        centre = np.median(lines, axis=0)
+        spread = np.maximum(median_abs_deviation(lines, axis=0), 1e-300)
+        distance = np.abs(features[:, None] - centre[:, None]) / spread[:, None]
+        order = np.array([linear_sum_assignment(c)[1] for c in np.log1p(distance).sum(axis=-1)])
+    return order[:, np.median(np.take_along_axis(position, order, axis=1), axis=0).argsort()]
+
+
+def line_table(
+    draws: dict[str, np.ndarray],
+    x_range: tuple[float, float],
+    width_range: tuple[float, float] | None,
+    max_amplitude: float,
+) -> pd.DataFrame:
+    """Medians and standard deviations. ``width_range`` is None for a width that was not fitted."""
+    columns: dict[str, np.ndarray] = {}
+    for name in QUANTITIES:
+        columns[name] = np.median(draws[name], axis=0)
+        columns[f"{name} sd"] = draws[name].std(axis=0) * (np.ptp(draws[name], axis=0) > 0)
+    to_edge = np.minimum(columns["position"] - x_range[0], x_range[1] - columns["position"])
+    doubts = {
+        "at the edge of the range": to_edge < columns["width"] / 2 + 2 * columns["position sd"],
+        "poorly located": columns["position sd"] > columns["width"],
+        "amplitude at its prior's limit": _piled_up(draws["amplitude"] > 0.97 * max_amplitude),
+    }
+    if width_range is not None:
+        doubts["as narrow as its prior allows"] = _piled_up(draws["width"] < 1.05 * width_range[0])
+        doubts["as broad as its prior allows"] = _piled_up(draws["width"] > 0.95 * width_range[1])
+    flags = [
+        "; ".join(doubt for doubt, applies in doubts.items() if applies[line])
+        for line in range(to_edge.size)
+    ]
+    return pd.DataFrame(columns | {"flag": flags})
+
+
+def _piled_up(near_limit: np.ndarray) -> np.ndarray:
+    return near_limit.mean(axis=0) > 0.1
