@@ -164,7 +164,7 @@ def _ladder_section(report: Report, windows: list[WindowResult]) -> None:
         "evidence",
         figure,
         "Left: the evidence with its standard error (often smaller than the marker), and the "
-        "probability of each count. The scale is logarithmic below -10. Right: its two parts.",
+        "probability of each count. The scale is logarithmic below \u221210. Right: its two parts.",
     )
     probabilities = search.count_probabilities()[ladder.index]
     report.table(
@@ -184,7 +184,7 @@ def _ladder_section(report: Report, windows: list[WindowResult]) -> None:
         "Each count has the same prior probability. P is summed over the shapes and backgrounds "
         "that were fitted; the other columns are for the winning shape and background.",
         dict.fromkeys(["log best fit", "log Occam factor", "AIC", "BIC"], ".1f")
-        | {"log Z": "±se", "P(lines | data)": ".3g"},
+        | {"log Z": "±se", "P(lines | data)": ".3f"},
     )
     if len(search.shapes) * len(search.backgrounds) > 1:
         ranked = sorted(search.probabilities().items(), key=lambda item: -item[1])[:8]
@@ -197,7 +197,7 @@ def _ladder_section(report: Report, windows: list[WindowResult]) -> None:
             pd.DataFrame(rivals, columns=["lines", "shape", "background", "log Z", "probability"]),
             "The leading models. The search climbs towards the best combination, and counts "
             "those that it never reached as having no probability.",
-            {"log Z": ".2f", "probability": ".3g"},
+            {"log Z": ".2f", "probability": ".3f"},
         )
 
 
@@ -276,10 +276,12 @@ def _plot_split(axis: Any, window: WindowResult) -> None:
         ("log_z", "evidence, their product", "o-", "fit"),
     ]:
         axis.plot(change.index, change[column], style, color=COLOURS[colour], label=label)
-    reach = 1.3 * change["log_occam"].abs().max()
+    reach = (
+        1.5 * change.loc[change.index >= window.search.winner.count - 2, "log_occam"].abs().max()
+    )
     reach = reach if reach > 0 else 10
     axis.axhline(0, color=COLOURS["guide"], linewidth=0.8, zorder=0)
     axis.set(title="Why it turns", xlabel="number of lines", ylabel="change in the log")
     axis.set_ylim(-reach, reach)
     axis.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axis.legend(loc="upper right")
+    axis.legend(loc="lower left")

@@ -2,8 +2,8 @@
 
 The three interact: a wrong background or shape is patched with spurious lines. Fitting every
 combination would spend most of its time on hopeless ones, so the search climbs. It ends when no
-single change improves on the best model, each close rival has been tried with one line fewer and
-one more, and the winner's ladder runs from no lines to a clear fall in the evidence.
+single change improves on the best model, each close rival has been tried with a line fewer and, if
+that could matter, a line more, and the winner's ladder runs from no lines to a clear fall.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +19,7 @@ from .toolkit import plural
 CLOSE = 10.0
 """A rival this near in log evidence may only be paying for a line or two that it does not need."""
 CLEAR_FALL = 3.0
+NEGLIGIBLE = np.log(0.01)
 
 
 @dataclass(frozen=True)
@@ -94,10 +95,15 @@ class LineSearch:
         yield [self._with_count(best, best.count - 1)]
         yield self._other_backgrounds(best)
         yield self._other_shapes(best)
+        one_more = self.log_z.get(self._with_count(best, best.count + 1), self.log_z[best])
+        spare_line = one_more - self.log_z[best]
         for rival, log_z in sorted(self.log_z.items(), key=lambda item: -item[1]):
             if log_z > self.log_z[best] - CLOSE:
                 yield [self._with_count(rival, rival.count - 1)]
-            if log_z > self.log_z[best] - CLEAR_FALL:
+            # Fits with a spare line are the slow ones, so a rival gets one only if it could matter.
+            behind = self.log_z[best] - log_z
+            same_ladder = rival == self._with_count(best, rival.count)
+            if behind < CLEAR_FALL and (same_ladder or spare_line - behind > NEGLIGIBLE):
                 yield [self._with_count(rival, rival.count + 1)]
         winner = self.winner
         yield [self._with_count(winner, count) for count in range(winner.count + 2)]

@@ -113,14 +113,15 @@ def _verdict(result: PeakResult) -> str:
     log_bf, answer = result.factor.log_bf, _answer(result)
     subject = f"In the {result.label}, the data" if result.label else "The data"
     peak = f"a peak at {with_error(answer['mass'], answer['mass_sd'])}"
+    odds = f"{as_odds(log_bf)}, which is {result.factor.strength.split()[0]} evidence"
     if log_bf > WORTH_MENTIONING:
-        finding = f"favour {peak} by {as_odds(log_bf)}"
+        finding = f"favour {peak} by {odds}"
     elif log_bf < -WORTH_MENTIONING:
-        finding = f"favour no peak by {as_odds(log_bf)}"
+        finding = f"favour no peak by {odds}"
     else:
         finding = f"cannot decide between {peak} and none"
     return (
-        f"{subject} {finding} (log Bayes factor {with_error(log_bf, result.factor.se)}); the "
+        f"{subject} {finding} (log Bayes factor {with_error(log_bf, result.factor.se)}). The "
         f"largest bump has a local significance of {result.local_sigma:.1f} sigma."
     )
 

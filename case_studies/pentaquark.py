@@ -89,6 +89,9 @@ def weigh_peak(
             peak_model, {"height": 0.0}, fit=peak, random_seed=run.seed_for(f"{prefix}ratio")
         ),
     }
+    factors = {
+        method: replace(each, names=("a peak", "no peak")) for method, each in factors.items()
+    }
     best_mass = float(peak.maximum.estimate["mass"])
 
     def refit(name: str, changed: PeakPrior) -> BayesFactor:

@@ -32,14 +32,14 @@ def voigt(z: Any, lorentz_share: Any) -> Any:
     gauss_share: Any = pt.sqrt((1 - lorentz_share) * (1 - 0.0692 * lorentz_share))
     scale, damping = gauss_share / (2 * sqrt(log(2))), lorentz_share / 2
 
-    def profile(x: Any) -> Any:
-        total = 0
-        for a, b, c, d in _VOIGT_TERMS:
-            across = damping - a * scale
-            for sign in (1, -1):
-                along = sign * x - b * scale
-                total += (c * across + d * along) / (across**2 + along**2)
-        return total
-
+    profile: Any = 0
+    top: Any = 0
+    for a, b, c, d in _VOIGT_TERMS:
+        # c u + d (z - v) over u^2 + (z - v)^2, plus its mirror image, on one denominator.
+        u, v = damping - a * scale, b * scale
+        radius = u**2 + v**2
+        numerator = (c * u - d * v) * radius + (c * u + d * v) * z**2
+        profile += numerator / (radius**2 + (2 * (u**2 - v**2) + z**2) * z**2)
+        top += (c * u - d * v) / radius
     # The approximation dips a hair below zero in a Gaussian's wings, which counts cannot follow.
-    return shown_as("Voigt", [z, lorentz_share], pt.maximum(profile(z) / profile(0.0), 0.0))
+    return shown_as("Voigt", [z, lorentz_share], pt.maximum(profile / top, 0.0))

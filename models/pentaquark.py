@@ -58,7 +58,7 @@ def mass_spectrum(
             mass = pm.Uniform("mass", *peak.mass)
             width = pm.Uniform("width", *peak.width)
             height = pm.HalfCauchy("height", peak.height_scale)
-            shape = term("shape", pt.exp(-(((m_data - mass) / width) ** 2) / 2))
+            shape = term("shape", pt.exp(-0.5 * ((m_data - mass) / width) ** 2))
             if sigma is None:
                 variance = curve(mass)
             else:

@@ -220,6 +220,8 @@ def _elementwise(name: str, parts: list[_Formula]) -> _Formula:
         return _Formula(_row(_tag("mo", _SIGNS[name]).join([first.markup, *rest])), _SUM, axes)
     if name == "mul":
         factors = [part.bound(_PRODUCT) for part in parts]
+        if first.markup.startswith("<mn>"):  # a leading number needs no brackets for its sign
+            factors[0] = first.markup
         return _Formula(_row(_tag("mo", "·").join(factors)), _PRODUCT, axes)
     if name == "neg":
         return _Formula(_row(_tag("mo", "\u2212"), first.bound(_PRODUCT)), _SUM, axes)
