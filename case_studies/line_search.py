@@ -18,7 +18,7 @@ from .toolkit import plural
 
 CLOSE = 10.0
 """A rival this near in log evidence may only be paying for a line or two that it does not need."""
-CLEAR_FALL = 3.0
+CLEAR_FALL = np.log(10)
 NEGLIGIBLE = np.log(0.01)
 
 
@@ -43,10 +43,8 @@ class LineSearch:
             for candidate in self._unfitted(candidates):
                 self.log_z[candidate] = log_evidence_of(candidate)
 
-        # Settle the shape and background on the visible lines, before adding any to patch them.
         start = Candidate(min(first_count, self.max_count), self.shapes[0], self.backgrounds[0])
         fit(self._other_backgrounds(start))
-        fit(self._other_shapes(self.best))
         while pending := next(filter(None, map(self._unfitted, self._next_steps())), None):
             fit(pending)
 
@@ -91,10 +89,11 @@ class LineSearch:
     def _next_steps(self) -> Iterator[list[Candidate]]:
         """Groups of models that the search must have fitted before it ends, most urgent first."""
         best = self.best
-        yield [self._with_count(best, best.count + 1)]
-        yield [self._with_count(best, best.count - 1)]
-        yield self._other_backgrounds(best)
+        # Settle the shape and background before adding a line that would only patch them.
         yield self._other_shapes(best)
+        yield self._other_backgrounds(best)
+        yield [self._with_count(best, best.count - 1)]
+        yield [self._with_count(best, best.count + 1)]
         one_more = self.log_z.get(self._with_count(best, best.count + 1), self.log_z[best])
         spare_line = one_more - self.log_z[best]
         for rival, log_z in sorted(self.log_z.items(), key=lambda item: -item[1]):

@@ -243,7 +243,7 @@ def _weaker_claim_section(report: Report, result: PeakResult) -> None:
     )
     figure, axis = new_figure(height=2.3)
     low, high = result.prior.mass
-    axis.hist(result.draws["mass"], 160, (low, high), density=True, label="posterior")
+    axis.hist(result.draws["mass"], 160, range=(low, high), density=True, label="posterior")
     axis.axhline(1 / (high - low), color=COLOURS["rival"], linestyle="--", label="prior")
     axis.set(xlabel=axis_label(result.series.x_label), ylabel="probability density")
     axis.legend()

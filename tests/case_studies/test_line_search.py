@@ -41,7 +41,7 @@ def test_evidence_that_falls_slowly_is_followed_until_it_has_clearly_fallen():
     search = LineSearch(["gaussian"], ["constant"], max_count=20)
     search.explore(lambda model: -0.7 * model.count, 0)
     assert search.turned_down()
-    assert search.ladder()[-1].count == 5
+    assert search.ladder()[-1].count == 4
 
 
 def test_evidence_that_keeps_rising_is_not_called_turned_down():

@@ -37,7 +37,7 @@ class Options(SeriesOptions):
 def analyse(options, run):
     series = run.series(options)
     with pm.Model() as model:
-        mean = pm.Normal("<i>mean</i>", 0, 2)
+        mean = pm.Normal("<i>mean", 0, 2)
         pm.Normal("y", mean, options.noise, observed=series.y)
     fit = run.fit("../=1+1 <b>", model, target_se=0.05)
     if options.interrupt:
