@@ -28,13 +28,14 @@ def sample(
 
     SMC also serves discrete variables, separate modes and likelihoods without a gradient. Each of
     its chains is an independent run. ``nuts_options``, such as ``tune`` or ``target_accept``, go to
-    ``pm.sample``.
+    ``pm.sample``. Variables marked by ``observed_between`` are integrated out.
     """
     if method not in ("nuts", "smc"):
         raise ValueError(f"method is 'nuts' or 'smc', not {method!r}.")
     if draws < 1 or chains < 1:
         raise ValueError("draws and chains must be at least 1.")
-    graph, entropy = read_model(model, roles_matter=False), entropy_of(random_seed)
+    declared = read_model(model, roles_matter=False, integrate=False)
+    graph, entropy = declared.integrated(), entropy_of(random_seed)
     compiled = compile_graph(graph)
     if not graph.free:
         raise EvidenceError("The model has no free variable to sample.")
@@ -50,7 +51,7 @@ def sample(
             random_seed=entropy[0],
             progressbar=progressbar,
             backend=backend,
-            model=model,
+            model=graph.as_pymc() if declared.intervals else model,
             **nuts_options,
         )
     if nuts_options:

@@ -4,15 +4,21 @@ from .audit import audit
 from .build import check_backend, compile_graph
 from .compiled import Block, CompiledModel, Terms
 from .graph import ModelGraph, Potentials, read_model
+from .joint import Function, Joint, State, batch_size, some_of
 
 __all__ = [
     "Block",
     "CompiledModel",
+    "Function",
+    "Joint",
     "ModelGraph",
     "Potentials",
+    "State",
     "Terms",
     "audit",
+    "batch_size",
     "check_backend",
     "compile_graph",
     "read_model",
+    "some_of",
 ]

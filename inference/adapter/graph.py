@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from pymc.distributions.transforms import ChainedTransform, _default_transform
 from pytensor.graph import ancestors, graph_replace
 
-from ...declare import role_of
+from ...declare import Interval, interval_of, role_of
 from ..errors import EvidenceError
 
 type Potentials = Mapping[str, Literal["prior", "likelihood"]]
@@ -38,6 +38,7 @@ class ModelGraph:
     coords: dict[str, Any] = field(default_factory=dict)
     named_data: dict[str, Any] = field(default_factory=dict)
     untransformed: bool = False  # whether the author turned off some default transform
+    intervals: dict[str, Interval] = field(default_factory=dict)  # by the name of their term
 
     def parts(self) -> dict[str, dict[str, Any]]:
         names = "free observed observations prior_terms likelihood_terms deterministics"
@@ -98,6 +99,72 @@ class ModelGraph:
         held = cut.substituted({stand_in: _like(variable, pt.where(mask, value, variable))})
         return replace(held, free=held.free | {name: variable})
 
+    def is_used(self, name: str, but_by: str = "") -> bool:
+        """Whether anything in the model, other than the term ``but_by``, needs the variable."""
+        variables = [*self.free.values(), *self.observed.values()]
+        terms = self.prior_terms | self.likelihood_terms | self.deterministics
+        users = [x for variable in variables for x in variable.owner.inputs]
+        users += [term for label, term in terms.items() if label != but_by]
+        return name in self.free_ancestors(users, direct=True)
+
+    def integrated(self, keep: Iterable[str] = ()) -> "ModelGraph":
+        """The model with each ``observed_between`` mark, except those on ``keep``, as a CDF.
+
+        A variable that nothing else uses is gone. One that is used has its prior truncated to the
+        interval, and the likelihood gains the mass that the truncation divides by.
+        """
+        graph, keep = self, set(keep)
+        for term, interval in self.intervals.items():
+            name, variable = interval.name, graph.free[interval.name]
+            if name in keep:
+                continue
+            used = graph.is_used(name, but_by=term)
+            graph = replace(
+                graph,
+                likelihood_terms=graph.likelihood_terms | {term: interval.log_likelihood(variable)},
+                intervals={label: x for label, x in graph.intervals.items() if label != term},
+            )
+            if used:
+                graph = graph.substituted({variable: _truncated(variable, interval)})
+            else:
+                graph = replace(graph, free={n: x for n, x in graph.free.items() if n != name})
+        return graph
+
+    def as_pymc(self) -> pm.Model:
+        """A PyMC model of this graph, for PyMC's own samplers."""
+        with pm.Model(coords=self.coords, model=None) as model:
+            for name, variable in (self.free | self.observed).items():
+                chosen = {"transform": self.transforms[name]} if name in self.transforms else {}
+                model.register_rv(
+                    variable,
+                    name,
+                    observed=self.observations.get(name),
+                    dims=self._known_dims(name),
+                    initval=self.initial_values.get(name),
+                    **chosen,
+                    **dict.fromkeys(["default_transform"] if chosen else []),
+                )
+            for name, term in (self.prior_terms | self.likelihood_terms).items():
+                pm.Potential(name, term)
+            for name, value in self.deterministics.items():
+                pm.Deterministic(name, value, dims=self._known_dims(name))
+        return model
+
+    def _known_dims(self, name: str) -> list[str] | None:
+        dims = self.dims.get(name)
+        return dims if dims and all(dim in self.coords for dim in dims) else None
+
+
+def _truncated(variable: Any, interval: Interval) -> Any:
+    low, high = interval.low, interval.high
+    if not variable.type.dtype.startswith("float"):
+        low, high = np.floor(low) + 1, np.floor(high)  # PyMC includes both ends
+    lower, upper = (None if np.isinf(bound).all() else bound for bound in (low, high))
+    unnamed = variable.owner.clone().outputs[variable.index]
+    truncated = pm.Truncated.dist(unnamed, lower, upper, size=low.shape)
+    truncated.name = variable.name
+    return truncated
+
 
 def _sized(variable: Any) -> bool:
     return None not in variable.type.shape
@@ -111,14 +178,18 @@ def read_model(
     model: pm.Model | None = None,
     potentials: Potentials | None = None,
     roles_matter: bool = True,
+    integrate: bool = True,
 ) -> ModelGraph:
-    """Sort the model's parts. Where ``roles_matter`` is false, any potential may count as data."""
+    """Sort the model's parts. Where ``roles_matter`` is false, any potential may count as data.
+
+    With ``integrate``, variables marked by ``observed_between`` are integrated out.
+    """
     if model is not None and not isinstance(model, pm.Model):
         raise TypeError(f"Expected a pm.Model, not {type(model).__name__}.")
     source: Any = pm.modelcontext(model)
     for variable in source.basic_RVs:
-        if fault := _NO_DENSITY.get(type(variable.owner.op).__name__):
-            raise EvidenceError(f"'{variable.name}' {fault}.")
+        for family in _NO_DENSITY.keys() & {x.__name__ for x in type(variable.owner.op).__mro__}:
+            raise EvidenceError(f"'{variable.name}' {_NO_DENSITY[family]}.")
     roles = _roles(source, dict(potentials or {}), roles_matter)
     graph = ModelGraph(
         free={x.name: x for x in source.free_RVs},
@@ -148,8 +219,26 @@ def read_model(
             source.rvs_to_transforms[x] is None and default_transform(x) is not None
             for x in source.free_RVs
         ),
+        intervals={t.name: mark for t in source.potentials if (mark := interval_of(t))},
     )
-    return _without_point_masses(_parents_first(graph))
+    _check_intervals(graph)
+    graph = _without_point_masses(_parents_first(graph))
+    return graph.integrated() if integrate else graph
+
+
+def _check_intervals(graph: ModelGraph) -> None:
+    for term, interval in graph.intervals.items():
+        name = interval.name
+        if name not in graph.free or name in graph.transforms:
+            raise EvidenceError(
+                f"'{name}' is marked by observed_between, so it must stay a free variable with its "
+                "default transform."
+            )
+        if not interval.one_each and graph.is_used(name, but_by=term):
+            raise EvidenceError(
+                f"An element of '{name}' stands for several units, so nothing else in the model "
+                "can use its value. Give each unit an element of its own, and leave out count=."
+            )
 
 
 def _roles(model: Any, declared: dict[str, Any], roles_matter: bool) -> dict[str, str]:

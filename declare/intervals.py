@@ -1,0 +1,145 @@
+"""Data that say only that a variable lay in an interval, as a censored lifetime does."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.typing import ArrayLike, NDArray
+from pymc.distributions.transforms import _default_transform
+from pytensor.compile.mode import Mode
+from scipy.special import gammaln
+
+from .marks import likelihood_term
+
+_SUPPORT_BY_TRANSFORM = {"log": (0.0, np.inf), "logodds": (0.0, 1.0)}
+# PyMC takes these from the CDF, which rounds to one far in the tail.
+_LOG_SURVIVAL = {
+    "ExponentialRV": lambda x, mean: -x / mean,
+    "WeibullBetaRV": lambda x, shape, scale: -((x / scale) ** shape),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Interval:
+    """``count`` units like each element of the variable ``name`` lay in (``low``, ``high``]."""
+
+    name: str
+    low: NDArray
+    high: NDArray
+    count: NDArray
+    log_ways: float  # of dealing the units of each group out to its intervals
+    support: tuple[float, float]
+
+    @property
+    def one_each(self) -> bool:
+        return bool((self.count == 1).all())
+
+    def log_indicator(self, variable: Any) -> Any:
+        inside = (variable > self.low) & (variable <= self.high)
+        return pt.switch(inside, np.float64(self.log_ways / self.low.size), -np.inf)
+
+    def log_mass(self, variable: Any) -> Any:
+        """The log probability of each interval, from whichever tail keeps its digits."""
+        has_low, has_high = self.low > self.support[0], self.high < self.support[1]
+        # An absent bound gets a harmless value, or its infinite slope would spoil the gradient.
+        spare = np.where(has_low, self.low, np.where(has_high, self.high, 0.5))
+        low, high = np.where(has_low, self.low, spare), np.where(has_high, self.high, spare)
+        below_low = pt.switch(has_low, pm.logcdf(variable, low, warn_rvs=False), -np.inf)
+        below_high = pt.switch(has_high, pm.logcdf(variable, high, warn_rvs=False), 0.0)
+        above_low = pt.switch(has_low, _log_survival(variable, low), 0.0)
+        above_high = pt.switch(has_high, _log_survival(variable, high), -np.inf)
+        in_upper_tail = below_low > np.log(0.5)
+        larger = pt.switch(in_upper_tail, above_low, below_high)
+        smaller = pt.switch(in_upper_tail, above_high, below_low)
+        gap = pt.switch(pt.isinf(smaller), -np.inf, pt.minimum(smaller - larger, 0.0))
+        return larger + pt.log1mexp(gap)
+
+    def log_likelihood(self, variable: Any) -> Any:
+        """The probability of what was seen, with the variable integrated out."""
+        return self.count * self.log_mass(variable) + self.log_ways / self.low.size
+
+
+def _log_survival(variable: Any, x: NDArray) -> Any:
+    op = variable.owner.op
+    if formula := _LOG_SURVIVAL.get(type(op).__name__):
+        return formula(pt.as_tensor(x), *op.dist_params(variable.owner))
+    return pm.logccdf(variable, x, warn_rvs=False)
+
+
+def interval_of(term: Any) -> Interval | None:
+    """What a potential of a model says, if ``observed_between`` made it."""
+    return getattr(term.tag, "bayeszoo_interval", None)
+
+
+def observed_between(
+    variable: Any,
+    low: ArrayLike = -np.inf,
+    high: ArrayLike = np.inf,
+    *,
+    count: ArrayLike = 1,
+    group: ArrayLike | None = None,
+) -> Any:
+    """Count it as data that ``low < variable <= high``, element by element.
+
+    Args:
+        variable: A free variable whose distribution has a CDF.
+        low: Numbers, of which any may be ``-inf``.
+        high: Numbers, of which any may be ``inf``.
+        count: How many independent units each element stands for.
+        group: A label for each element. Within a group only the number of units in each interval
+            was recorded, so the likelihood has a binomial or multinomial coefficient.
+    """
+    model: Any = pm.modelcontext(None)
+    if not any(variable is free for free in model.free_RVs):
+        raise TypeError(f"observed_between takes a free variable of the model, not {variable}.")
+    name = variable.name
+    if variable.owner.op.ndim_supp:
+        raise TypeError(f"'{name}' is multivariate, and observed_between needs a univariate CDF.")
+    shape = tuple(variable.shape.eval(mode=Mode(linker="py", optimizer="fast_compile")))
+    try:
+        low, high, count = (
+            np.broadcast_to(np.asarray(x, float), shape) for x in (low, high, count)
+        )
+        group = None if group is None else np.broadcast_to(group, shape)
+    except (ValueError, TypeError) as error:
+        raise ValueError(
+            f"The bounds, counts and groups of '{name}' must be plain numbers that fit its shape, "
+            f"{tuple(map(int, shape))}."
+        ) from error
+    transform = getattr(_default_transform(variable.owner.op, variable), "name", "")
+    support = _SUPPORT_BY_TRANSFORM.get(transform, (-np.inf, np.inf))
+    low, high = np.maximum(low, support[0]), np.minimum(high, support[1])
+    if not low.size or not (low < high).all():
+        raise ValueError(
+            f"Each interval of '{name}' needs low < high, inside the values that it can take. "
+            "Give a value that is known exactly to an observed variable."
+        )
+    if not (np.isfinite(count) & (count >= 1) & (count == np.round(count))).all():
+        raise ValueError(f"Each count of '{name}' must be a whole number, at least 1.")
+    log_ways = 0.0 if group is None else _log_ways(name, low, high, count, group)
+    interval = Interval(name, np.asarray(low), np.asarray(high), count.copy(), log_ways, support)
+    try:
+        log_mass = interval.log_mass(variable)
+    except NotImplementedError as error:
+        raise TypeError(f"PyMC has no CDF for '{name}', which observed_between needs.") from error
+    # To plain PyMC an element is one unit, and the others that it stands for are integrated out.
+    others = 0.0 if interval.one_each else (interval.count - 1) * log_mass
+    term = likelihood_term(
+        f"{model.name_of(name)}_interval", interval.log_indicator(variable) + others
+    )
+    term.tag.bayeszoo_interval = interval
+    term.tag.shown_as = ("between", [variable, pt.as_tensor(low), pt.as_tensor(high)])
+    return term
+
+
+def _log_ways(name: str, low: NDArray, high: NDArray, count: NDArray, group: NDArray) -> float:
+    columns = {"group": group, "low": low, "high": high, "count": count}
+    frame = pd.DataFrame({label: np.ravel(column) for label, column in columns.items()})
+    cells: Any = frame.groupby(["group", "low", "high"], as_index=False, dropna=False).sum()
+    by_group = cells.groupby("group", dropna=False)
+    if (by_group["high"].shift() > cells["low"]).any():
+        raise ValueError(f"Two intervals in one group of '{name}' overlap, so they are not counts.")
+    return float(gammaln(by_group["count"].sum() + 1).sum() - gammaln(cells["count"] + 1).sum())

@@ -1,0 +1,146 @@
+"""One variable's conditional density, split into elements that are independent given the rest."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from .adapter import Joint, State
+from .adapter.summation import find_owners
+
+MOST_VALUES = 1000  # of a variable that is enumerated
+
+
+def zero_density_for_nan(log_density: NDArray) -> NDArray:
+    return np.where(log_density < np.inf, log_density, -np.inf)
+
+
+@dataclass(frozen=True)
+class Group:
+    """Elements of a variable, no two of which meet in an element of any term."""
+
+    elements: NDArray
+    owners: list[NDArray]  # for each element of each term, a position in ``elements``
+    adders: list[Any]  # the same as matrices, or None for the identity
+
+    @classmethod
+    def of(cls, elements: NDArray, owners: list[NDArray]) -> "Group":
+        def adder(owner: NDArray) -> Any:
+            columns = np.arange(len(owner))
+            if len(elements) == 1 or np.array_equal(owner, np.arange(len(elements))):
+                return None
+            return sparse.csr_array(
+                (np.ones(len(owner)), (owner, columns)), (len(elements), len(owner))
+            )
+
+        return cls(elements, owners, [adder(owner) for owner in owners])
+
+    def sums(self, terms: list[NDArray]) -> NDArray:
+        """Each element's share of the terms, as (elements, candidates, batch)."""
+        total: Any = 0.0
+        for term, adder in zip(terms, self.adders, strict=True):
+            rows = term.reshape(-1, term.shape[-2] * term.shape[-1])
+            if len(self.elements) == 1:
+                rows = rows.sum(axis=0, keepdims=True)
+            total = total + (rows if adder is None else adder @ rows)
+        return zero_density_for_nan(total).reshape(-1, *terms[0].shape[-2:])
+
+
+class Blanket:
+    """The terms that hold a variable, as functions of its free value, flattened."""
+
+    def __init__(self, joint: Joint, name: str, probes: State) -> None:
+        self.joint, self.name, self.discrete = joint, name, joint.is_discrete(name)
+        self.term_names = joint.terms_using([name])
+        self._terms = joint.free_terms(name)
+        self._to_free, self._from_free = joint.to_free(name), joint.from_free(name)
+        self.shape = self._to_free(probes)[0].shape[:-1]
+        self.size = math.prod(self.shape)
+        ends = joint.finite_range(name, probes) if self.discrete else None
+        few = ends is not None and ends[1] - ends[0] < MOST_VALUES
+        self.choices = np.arange(ends[0], ends[1] + 1) if ends and few else None
+
+    def free(self, state: State) -> NDArray:
+        """The variable's free value, as (elements, batch)."""
+        return self._to_free(state)[0].reshape(self.size, -1)
+
+    def values(self, state: State, candidates: NDArray) -> NDArray:
+        """The variable's value for free ``candidates``, which are (elements, K, batch)."""
+        return self._from_free.over(state, self._shaped(candidates))[0]
+
+    def _shaped(self, candidates: NDArray) -> State:
+        return {self.name: candidates.reshape(*self.shape, *candidates.shape[1:])}
+
+    def terms(self, state: State, candidates: NDArray) -> list[NDArray]:
+        return self._terms.over(state, self._shaped(candidates))
+
+    def log_densities(self, state: State, free: NDArray, group: Group, tried: NDArray) -> NDArray:
+        """The unnormalised log conditional of each of the group's elements at ``tried``."""
+        if len(group.elements) < self.size:
+            whole = np.repeat(free[:, None], tried.shape[1], axis=1)
+            whole[group.elements] = tried
+            tried = whole
+        return group.sums(self.terms(state, tried))
+
+    def _moved(self, free: NDArray, rng: np.random.Generator) -> NDArray:
+        if self.choices is not None:
+            low, count = self.choices[0], len(self.choices)
+            return low + (free - low + rng.integers(1, max(count, 2), free.shape)) % count
+        if self.discrete:
+            return free + rng.choice([-2, -1, 1, 2], free.shape)
+        return free + rng.normal(size=free.shape) * (0.5 + 1e-3 * np.abs(free))
+
+    def group(self, elements: NDArray, probes: State, rng: np.random.Generator) -> Group | None:
+        """These elements as a group, if they are independent given everything else."""
+        free = self.free(probes)
+        if self.choices is not None:
+            # A rare value can switch a dependence on, so half the probes take any values.
+            free = np.where(
+                np.arange(free.shape[1]) % 2, free, rng.choice(self.choices, free.shape)
+            )
+
+        def terms_at(part: NDArray) -> list[NDArray]:
+            whole = free.copy()
+            whole[elements] = part
+            return [x[..., 0, :] for x in self.terms(probes, whole[:, None])]
+
+        first, second = free[elements], self._moved(free[elements], rng)
+        owners = find_owners(terms_at, first, second)
+        if owners is None or any((owner >= len(elements)).any() for owner in owners):
+            return None
+        for i, term in enumerate(self.term_names):
+            if term not in self.joint.potentials or len(elements) == 1:
+                continue
+            # A constraint is flat until it is broken, so no probe need reveal whose it is.
+            if len(owners[i]) == self.size and self.joint.is_elementwise(term, self.name):
+                owners[i] = np.zeros(self.size, int)
+                owners[i][elements] = np.arange(len(elements))
+            elif not (terms_at(first)[i] != terms_at(second)[i]).all():
+                return None
+        return Group.of(elements, owners)
+
+    def singles(self, probes: State) -> list[Group]:
+        terms = self.terms(probes, self.free(probes)[:, None])
+        owners = [np.zeros(math.prod(term.shape[:-2]), int) for term in terms]
+        return [Group(np.array([i]), owners, [None] * len(owners)) for i in range(self.size)]
+
+    def groups(self, probes: State, rng: np.random.Generator) -> list[Group]:
+        """All elements at once, or else alternate ones as in a Markov chain, or else singly."""
+        for stride in (1, 2)[: self.size - 1]:
+            parts = [np.arange(start, self.size, stride) for start in range(stride)]
+            found = [group for part in parts if (group := self.group(part, probes, rng))]
+            if len(found) == stride:
+                return found
+        return self.singles(probes)
+
+    def is_independent(self, group: Group, state: State, rng: np.random.Generator) -> bool:
+        """Whether, at these states too, moving some of the group leaves the others' shares alone."""
+        free = self.free(state)
+        old = free[group.elements][:, None]
+        moved = rng.random((len(old), 4, old.shape[-1])) < 0.5
+        new = np.where(moved, self._moved(np.broadcast_to(old, moved.shape), rng), old)
+        before, after = (self.log_densities(state, free, group, x) for x in (old, new))
+        return bool((moved | np.isclose(after, before, rtol=1e-10, atol=1e-8)).all())
