@@ -16,12 +16,14 @@ from ..inference.adapter import (
     compile_graph,
     read_model,
 )
+from ..inference.ascent import LARGE, is_large
 from ..inference.batch import single_threaded_blas
 from ..inference.draws import exact_chains, to_datatree
 from ..inference.monitor import Monitor, Seed, entropy_of, monitored
 from ..inference.optimization import maximise
 from ..inference.smc import NoSupportError
 from .laplace import by_laplace
+from .matrix_free import by_matrix_free_laplace
 from .nested import by_nesting
 from .prior_mass import integrate_exactly, prior_mass
 from .result import Basis, Estimate, Evidence, Finding, Split
@@ -31,11 +33,21 @@ from .trace import from_trace
 type Method = Literal["auto", "smc", "laplace", "bridge", "nested"]
 type Estimator = Callable[[CompiledModel, float, list[int], Monitor], Finding]
 
+_MOST_FOR_TEMPERING = 2000  # unknowns
+
+
+def _by_size(limit: int, usual: Estimator) -> Estimator:
+    def estimator(model: CompiledModel, *arguments: Any) -> Finding:
+        return (by_matrix_free_laplace if is_large(model, limit) else usual)(model, *arguments)
+
+    return estimator
+
+
 _ESTIMATORS: dict[str, Estimator] = {
-    "auto": by_tempering,
+    "auto": _by_size(_MOST_FOR_TEMPERING, by_tempering),
     "smc": by_tempering,
     "bridge": by_tempering,
-    "laplace": by_laplace,
+    "laplace": _by_size(LARGE, by_laplace),
     "nested": by_nesting,
 }
 
@@ -57,7 +69,8 @@ def log_evidence(
     Args:
         model: Any PyMC model. Inside ``with pm.Model()`` it may be left out.
         method: ``"auto"`` is exact where nothing needs sampling, bridges from ``idata`` if that is
-            given, and is otherwise ``"smc"``.
+            given, and is otherwise ``"smc"``, or past 2,000 unknowns ``"laplace"``, which past 500
+            forms no matrix.
         target_se: The standard error of the log evidence to work towards.
         idata: Posterior draws of this model, from PyMC, nutpie or NumPyro.
         potentials: ``"prior"`` or ``"likelihood"`` for each undeclared ``pm.Potential``, by name.
@@ -90,7 +103,7 @@ def evidence_of(
 ) -> Evidence:
     model = compile_graph(graph)
     audited = audit(model)
-    mass = prior_mass(model, target_se, entropy, monitor)
+    mass = prior_mass(model, target_se, entropy, monitor, _ESTIMATORS["auto"])
     remaining = float(np.sqrt(max(target_se**2 - mass.estimate.se**2, target_se**2 / 2)))
     try:
         found = (
@@ -113,7 +126,7 @@ def evidence_of(
             return to_datatree(model, found.chains()) if found.idata is None else found.idata
 
     def maximum(fit: Evidence) -> Optimum | None:
-        if fit.log_z == -np.inf:
+        if fit.log_z == -np.inf or is_large(model):
             return None
         with single_threaded_blas():
             return maximise(model, "mle", fit.idata, entropy, Monitor())

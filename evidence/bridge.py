@@ -5,13 +5,15 @@ solves one equation. Unlike importance sampling or the harmonic mean it averages
 its variance is finite whatever the tails. The error is that of Frühwirth-Schnatter (2004).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
 from ..inference.mixture import log_sum_exp
+from ..inference.proposals import Proposal
+from ..inference.target import Particles
 from .result import Estimate
 
 
@@ -30,6 +32,15 @@ class Bridge:
     @property
     def estimate(self) -> Estimate:
         return Estimate(self.log_z, self.se)
+
+    def widened(self, error: float) -> "Bridge":
+        return replace(self, posterior_variance=self.posterior_variance + error**2)
+
+
+def log_weights(drawn: Particles, proposal: Proposal) -> NDArray:
+    """A draw so wild that it overflows has no weight."""
+    ratios = drawn.log_density - proposal.log_density(drawn.points)
+    return np.where(ratios < np.inf, ratios, -np.inf)
 
 
 def bridge(posterior: NDArray, proposal: NDArray, trust: float = 1.0) -> Bridge:
@@ -77,19 +88,19 @@ def _relative_variance(terms: NDArray) -> float:
     return float((terms / mean).var(ddof=1) / len(terms)) if mean > 0 else np.inf
 
 
-def importance(log_weights: NDArray) -> Estimate:
-    log_z = float(log_sum_exp(log_weights) - np.log(len(log_weights)))
-    return Estimate(log_z, float(np.sqrt(_relative_variance(np.exp(log_weights - log_z)))))
+def importance(ratios: NDArray) -> Estimate:
+    log_z = float(log_sum_exp(ratios) - np.log(len(ratios)))
+    return Estimate(log_z, float(np.sqrt(_relative_variance(np.exp(ratios - log_z)))))
 
 
-def pareto_shape(log_weights: NDArray) -> float:
+def pareto_shape(ratios: NDArray) -> float:
     """The tail index of the weights (Zhang and Stephens 2009; Vehtari et al. 2024).
 
     Above 0.7 their mean cannot be trusted. Weights that hardly vary have no tail to speak of.
     ArviZ has this too, but takes a second to import.
     """
-    count = int(min(len(log_weights) / 5, 3 * np.sqrt(len(log_weights))))
-    largest = np.exp(np.sort(log_weights)[-count - 1 :] - log_weights.max())
+    count = int(min(len(ratios) / 5, 3 * np.sqrt(len(ratios))))
+    largest = np.exp(np.sort(ratios)[-count - 1 :] - ratios.max())
     excess = largest[1:] - largest[0]
     quartile = excess[int(count / 4 + 0.5) - 1]
     if largest[0] > 0.5:

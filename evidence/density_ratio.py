@@ -205,7 +205,8 @@ def _bridged(
         particles = state.target(trial, meter).evaluate(state.particles.points)
         log_weights = particles.log_density - state.particles.log_density
         kept = smc.effective_size(log_weights) / len(particles)
-        if not kept > 0.4:
+        # Shrinking s widens t, which the weights cannot show until t has reached its prior.
+        if not kept > (0.4 if stride < share / 3 else 0.9):
             stride /= 2
             continue
         model, share, stride = trial, max(0.0, share - stride), stride * (2 if kept > 0.7 else 1)

@@ -21,7 +21,7 @@ from ..inference.monitor import Monitor, stream
 from ..inference.optimization import natural_objective, polish, quick_settings
 from ..inference.population import Population, explore
 from ..inference.target import Target
-from .bridge import bridge, importance, pareto_shape
+from .bridge import bridge, importance, log_weights, pareto_shape
 from .result import Estimate, Finding, Split
 
 _MOST_MODES = 64
@@ -49,7 +49,7 @@ def by_laplace(
     mixture = student(modes, np.exp(log_masses - log_z) + 1e-12)
 
     drawn = target.evaluate(mixture.draw(int(np.clip(1e9 / target.cost, 1000, 20_000)), rng))
-    at_draws = drawn.log_density - mixture.log_density(drawn.points)
+    at_draws = log_weights(drawn, mixture)
     at_particles = target.evaluate(points).log_density - mixture.log_density(points)
     weighed, bridged = importance(at_draws), bridge(at_particles[:, None], at_draws, trust=0.3)
     check = max(weighed, bridged.estimate, key=lambda other: abs(other.log_z - log_z))

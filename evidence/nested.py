@@ -89,11 +89,16 @@ def _variance(levels: list[tuple[float, float, int, int]], log_z: float) -> floa
     return max(float(variance), 0.0)
 
 
+def _highest_tilt(model: CompiledModel, check: Finding) -> float:
+    points = model.points_of(check.chains()[0], np.random.default_rng(0))
+    return float(Target(model).evaluate(points).tilt.max())
+
+
 def by_nesting(
     model: CompiledModel, target_se: float, entropy: list[int], monitor: Monitor
 ) -> Finding:
     check = by_tempering(model, max(target_se, 0.03), entropy, monitor)
-    ceiling, live = check.diagnostics["highest_likelihood"], smc.Settings.for_model(model).particles
+    ceiling, live = _highest_tilt(model, check), smc.Settings.for_model(model).particles
     pilot = _run(model, live, ceiling, [*entropy, 2], monitor)
     needed = min(1.1 * (pilot.estimate.se / target_se) ** 2, 2 * MOST_WORK / pilot.meter.work)
     count = max(4, int(np.ceil(needed * live * model.dimension / _MOST_NUMBERS / 2)) * 2)

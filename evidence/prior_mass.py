@@ -5,6 +5,8 @@ mass. The constant is exact for an interval with a known distribution function, 
 evidence of the same model without its data.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ..inference import EvidenceError
@@ -32,7 +34,11 @@ def _improper(name: str, shared: bool = False) -> EvidenceError:
 
 
 def prior_mass(
-    model: CompiledModel, target_se: float, entropy: list[int], monitor: Monitor
+    model: CompiledModel,
+    target_se: float,
+    entropy: list[int],
+    monitor: Monitor,
+    estimator: Callable[..., Finding] = by_tempering,
 ) -> Finding:
     """Raises ``EvidenceError`` if the mass is infinite or zero."""
     graph, exact = model.graph, model.interval_log_masses
@@ -58,7 +64,7 @@ def prior_mass(
     try:
         if prior.dimension:
             _refuse_unless_it_decays(prior, suspects)
-            found = by_tempering(prior, target_se / 2, [*entropy, 1], monitor)
+            found = estimator(prior, target_se / 2, [*entropy, 1], monitor)
         else:
             found = integrate_exactly(prior)
     except NoSupportError as error:
@@ -86,13 +92,15 @@ def _refuse_unless_it_decays(prior: CompiledModel, suspects: list[str]) -> None:
     Look along each suspect's axes, along all its axes at once, and along all suspects at once.
     """
     target = Target(prior)
-    drawn = target.draw(2000, np.random.default_rng(0))
+    drawn = target.draw(int(np.clip(4e6 // prior.dimension, 4, 2000)), np.random.default_rng(0))
     origin = drawn.points[drawn.log_density.argmax()]
     masks = {name: np.zeros(prior.dimension) for name in suspects}
     for name, mask in masks.items():
         mask[prior.blocks[name].columns] = 1
     for name, mask in masks.items():
-        axes = np.flatnonzero(mask)[:100, None] == np.arange(prior.dimension)
+        axes = np.flatnonzero(mask)[: min(100, 10**6 // len(mask)), None] == np.arange(
+            prior.dimension
+        )
         directions = np.vstack([axes, mask, sum(masks.values())])
         directions = np.vstack([directions, -directions])
         # A bounded variable's coordinate is already a logarithm.

@@ -13,13 +13,15 @@ from ..inference.monitor import Monitor
 from ..inference.moves import halves
 from ..inference.population import Population
 from .annealing import Crossing, annealed_bridge
-from .bridge import Bridge, bridge, importance, pareto_shape
+from .bridge import Bridge, bridge, importance, log_weights, pareto_shape
 from .result import Estimate
 
 _MOST_STORED_NUMBERS = 8_000_000
 _MOST_DRAWN_NUMBERS = 500_000  # at one time
 _MOST_DRAWS = 2_000_000
 _TRUST = 0.15
+# Where no proposal fits well, the posterior has narrow parts that chains take long to fill.
+_GOOD_OVERLAP, _LONG_CHAINS = 0.68, 32
 _POOR_OVERLAP = 0.08
 _FEWEST_CROSSINGS = 50
 
@@ -49,7 +51,7 @@ def refine(population: Population, wanted: float, budget: float, monitor: Monito
     target, meter = population.target, population.target.meter
     count, limit = len(population.particles), meter.work + budget
     longest = max(4, _MOST_STORED_NUMBERS // (count * target.dimension))
-    states, rounds, can_anneal = 2, 0, target.dimension > 2
+    states, rounds, previous, can_anneal = 2, 0, np.inf, target.dimension > 2
     population.settle(monitor)
     while True:
         before = meter.work
@@ -58,10 +60,19 @@ def refine(population: Population, wanted: float, budget: float, monitor: Monito
         # Proposal draws cost one evaluation each, where a state may cost a whole trajectory.
         draws = int(np.clip(1.5 * (meter.work - before) / target.cost, 0, _MOST_DRAWS))
         result = _bridge_round(population, draws)
+        awkward = result.bridge.overlap < _GOOD_OVERLAP and not target.model.calls_python
+        # As chains fill the narrow parts the estimate creeps up, and its last rise hints at the rest.
+        rise, previous = max(0.0, result.bridge.log_z - previous), result.bridge.log_z
+        result = replace(result, bridge=result.bridge.widened(awkward * rise / np.sqrt(2)))
         shortfall = (result.bridge.se / wanted) ** 2
         monitor.report("Bridging", min(1.0, 1 / max(shortfall, 1e-9)))
-        if (shortfall <= 1 and result.sound) or monitor.expired:
+        if (
+            shortfall <= 1 and result.sound and (states >= _LONG_CHAINS or not awkward)
+        ) or monitor.expired:
             return result
+        if awkward and target.dimension > 2:
+            population.mover.gradients = target.model.has_gradient
+            population.mover.tuning.exploration = 0.6
         rounds += 1
         poor = result.bridge.overlap < _POOR_OVERLAP and shortfall > 10
         if poor and rounds > 1 and can_anneal and target.model.has_gradient:
@@ -69,12 +80,15 @@ def refine(population: Population, wanted: float, budget: float, monitor: Monito
             if annealed.bridge.se < 2 * wanted and annealed.sound:
                 return annealed
             can_anneal = False
-        growth = min(np.clip(1.2 * shortfall, 1.5, 4), (limit - meter.work) / (meter.work - before))
+        growth = min(
+            4 if awkward and states < _LONG_CHAINS else np.clip(1.2 * shortfall, 1.5, 4),
+            (limit - meter.work) / (meter.work - before),
+        )
         if growth < 1:
             return result
         states = int(np.ceil(states * growth))
-        if result.bridge.overlap < 0.8 or not result.sound:
-            population.refit(thorough=shortfall > 3)
+        if result.bridge.overlap < 0.9 or not result.sound:
+            population.refit(thorough=shortfall > 2 or awkward)
             population.settle(monitor, states // 8)
 
 
@@ -92,16 +106,27 @@ def _bridge_round(population: Population, draws: int) -> Refined:
         batches = -(-draws * target.dimension // _MOST_DRAWN_NUMBERS)
         for _ in range(batches):
             drawn = target.evaluate(guide.proposal.draw(-(-draws // batches), rng))
-            at_proposal.append(drawn.log_density - guide.proposal.log_density(drawn.points))
+            at_proposal.append(log_weights(drawn, guide.proposal))
     posterior, proposal = np.vstack(at_posterior), np.concatenate(at_proposal)
     # Chains fill the posterior's tails last, which biases the optimal bridge downwards. Leaning on
     # the proposal's draws removes most of that, and the change shows how much may be left.
     result = bridge(posterior, proposal, trust=_TRUST)
     lean = result.log_z - bridge(posterior, proposal).log_z
-    result = replace(result, posterior_variance=result.posterior_variance + (lean / 2) ** 2)
+    shape = pareto_shape(proposal)
+    unseen = _unseen_mass(posterior - result.log_z, proposal - result.log_z, shape)
+    # Both runs lack the same tail, so this part is counted twice to survive their averaging.
+    result = result.widened(lean / 2).widened(np.sqrt(2) * unseen)
     share = (target.meter.undefined - undefined) / len(proposal)
     drift = _drift(posterior, result.log_z)
-    return Refined(population, result, importance(proposal), pareto_shape(proposal), share, drift)
+    return Refined(population, result, importance(proposal), shape, share, drift)
+
+
+def _unseen_mass(posterior: NDArray, proposal: NDArray, shape: float) -> float:
+    """The share of the posterior past the largest weight, by the weights' tail, that no chain holds."""
+    shape = min(max(shape, 0.0), 0.75)
+    largest = np.partition(proposal, -5)[-5] + shape * np.log(5)
+    beyond = np.exp(min(largest, 50.0)) / len(proposal) / (1 - shape)
+    return float(np.clip(beyond - np.mean(posterior > largest), 0, 1))
 
 
 def _drift(ratios: NDArray, log_z: float) -> float:

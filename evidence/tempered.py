@@ -11,6 +11,7 @@ import numpy as np
 
 from ..inference import smc
 from ..inference.adapter import CompiledModel
+from ..inference.collapsed import collapsed
 from ..inference.mixture import log_sum_exp
 from ..inference.monitor import Monitor
 from ..inference.population import Population, chains_of, explore, independent_runs
@@ -48,6 +49,7 @@ def by_tempering(
     most_work: float = MOST_WORK,
 ) -> Finding:
     """Passing ``settings`` fixes them, where otherwise a failed pair of runs is followed by more."""
+    model = collapsed(model)
     earlier: list[Refined] = []
     effort = 0
     while True:
@@ -59,6 +61,8 @@ def by_tempering(
             return refine(population, target_se * np.sqrt(2), most_work / 3, monitor)
 
         pair = independent_runs(model, chosen, run, 2)
+        if earlier and not all(run.population.finished for run in pair):
+            pair, earlier = earlier[-2:], earlier[:-2]
         doubts = _doubts(pair, earlier, target_se)
         tempering = max(run.population.tempering_work for run in pair)
         affordable = 5 * tempering < most_work and effort < _MOST_EFFORT and settings is None
@@ -78,7 +82,8 @@ def _doubts(pair: Sequence[Refined], earlier: Sequence[Refined], target_se: floa
     mean, floor = mean_of([first, second]), min(target_se, 0.02) / 3
     remedy = "Reparameterise the model or narrow its priors, or check with method='nested'."
     doubts = []
-    if first.distance(second, floor) > _AGREEMENT:
+    scattered = mean.se > 1.5 * max(target_se, np.hypot(first.se, second.se) / 2)
+    if first.distance(second, floor) > _AGREEMENT or scattered:
         doubts.append(
             f"Two independent runs gave {with_error(*first)} and {with_error(*second)}, so at "
             f"least one missed part of the posterior. {remedy}"
@@ -161,7 +166,6 @@ def _finding(
             "pareto_shape": max(run.pareto_shape for run in pair),
             "distinct_particles": min(population.distinct for population in populations),
             "modes_added": max(len(population.seeds) for population in populations),
-            "highest_likelihood": max(float(x.particles.tilt.max()) for x in populations),
             "label_orders": float(np.exp(populations[0].target.log_copies).round()),
         },
     )

@@ -23,7 +23,7 @@ from ..inference.population import Population, explore, fit_guide
 from ..inference.target import Meter, Particles
 from . import trace_checks
 from .annealing import Crossing, annealed_bridge
-from .bridge import Bridge, bridge, importance, pareto_shape
+from .bridge import Bridge, bridge, importance, log_weights, pareto_shape
 from .refine import refine
 from .result import Estimate, Finding, with_error
 from .tempered import MOST_WORK, shortfall_problems
@@ -81,9 +81,9 @@ def _by_bridging(
     if not problems:
         problems += _moved_problems(population, min(1.0, worth * len(particles) / len(few)))
 
-    result, log_weights = _plain_bridge(population, particles, target_se)
-    estimates = {"trace": result.estimate, "importance": importance(log_weights)}
-    shape = pareto_shape(log_weights)
+    result, weights = _plain_bridge(population, particles, target_se)
+    estimates = {"trace": result.estimate, "importance": importance(weights)}
+    shape = pareto_shape(weights)
     if result.se > target_se and not monitor.expired:
         if result.overlap < 0.3 and model.has_gradient and model.dimension > _MOST_AXES_TO_RESAMPLE:
             sides = [particles.points[half] for half in halves(len(particles))]
@@ -152,7 +152,7 @@ def _plain_bridge(
     while True:
         for guide in guides:
             drawn = target.evaluate(guide.proposal.draw(len(trace) // 2, rng))
-            weights.append(drawn.log_density - guide.proposal.log_density(drawn.points))
+            weights.append(log_weights(drawn, guide.proposal))
         result = bridge(batches, np.concatenate(weights), trust=0.5)
         if not wanted < result.se < 2 * wanted or len(weights) >= 12:
             return result, np.concatenate(weights)

@@ -16,6 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .adapter import Block
+from .gaussian import fit_gaussian
+from .mixture import fit_mixture
 
 _MOST_TO_COMBINE = 6
 
@@ -62,17 +64,25 @@ class Labels:
         return (keys[:, 1:] >= keys[:, :-1]).all(axis=1)
 
     def best_key(self, points: NDArray, rng: np.random.Generator) -> int | None:
-        """The property to sort on that leaves the points most Gaussian. None: leave them be."""
+        """The property to sort on that makes the points easiest to fit. None: leave them be."""
         real = self.columns[self.columns < points.shape[1]]
+        arranged: dict[int | None, NDArray] = {None: self.shuffled(points, rng)[:, real]}
+        arranged |= {key: self.sorted(points, key)[:, real] for key in range(self.columns.shape[1])}
 
-        def volume(arranged: NDArray) -> float:
-            covariance = np.atleast_2d(np.cov(arranged[:, real].T))
-            return 0.5 * np.linalg.slogdet(covariance + 1e-10 * np.diag(np.diag(covariance)))[1]
+        def log_copies(key: int | None) -> float:
+            return 0.0 if key is None else self.log_count
 
-        volumes = [volume(self.sorted(points, key)) for key in range(self.columns.shape[1])]
-        if min(volumes) + self.log_count < volume(self.shuffled(points, rng)):
-            return int(np.argmin(volumes))
-        return None
+        def gaussian_loss(key: int | None) -> float:
+            return fit_gaussian(arranged[key], np.inf).log_volume + log_copies(key)
+
+        def mixture_loss(key: int | None) -> float:
+            seen, unseen = np.array_split(arranged[key], [2 * len(points) // 3])
+            return log_copies(key) - fit_mixture(seen, len(seen) / 2).log_density(unseen).mean()
+
+        losses = {key: gaussian_loss(key) for key in arranged}
+        best = min(losses, key=losses.__getitem__)
+        rivals = [key for key in arranged if key is not None and losses[key] < losses[best] + 1.5]
+        return best if best is None or len(rivals) == 1 else min(rivals[:4], key=mixture_loss)
 
     def hold_at(self, points: NDArray, density: Callable[[NDArray], NDArray]) -> bool:
         """Whether a swap and a rotation, which generate every order, leave ``density`` alone."""

@@ -161,6 +161,10 @@ def _split(points: NDArray, worth: float, depth: int) -> tuple[list[NDArray], fl
     white = whole.whiten(centred)
     views = np.hstack([centred / whole.scale, white @ whole.directions])
     sides = _best_cuts(views, least)
+    # Copies of a point lie side by side, and must not pass for a tight cluster.
+    fresh = np.r_[True, views[1:, 0] != views[:-1, 0]]
+    fewest = np.minimum((sides & fresh).sum(axis=1), (~sides & fresh).sum(axis=1))
+    sides = sides[fewest >= _smallest_leaf(points)]
     if not len(sides):
         return [points], 0.0
     gains = _gain(white, sides) + _gain(white, ~sides)
@@ -168,12 +172,13 @@ def _split(points: NDArray, worth: float, depth: int) -> tuple[list[NDArray], fl
     if not gains.max() > _GAUSSIAN_LIKE * count:
         return [points], 0.0
 
-    def overfit(n: int) -> float:
-        return n * dimension * (dimension + 3) / 2 / (n * worth - dimension - 2)
+    def overfit(rows: NDArray) -> float:
+        independent = min(rows.sum() * worth, (rows & fresh).sum())
+        return rows.sum() * dimension * (dimension + 3) / 2 / (independent - dimension - 2)
 
     left, left_gain = _split(points[side], worth, depth - 1)
     right, right_gain = _split(points[~side], worth, depth - 1)
-    penalty = overfit(int(side.sum())) + overfit(int((~side).sum())) - overfit(count)
+    penalty = overfit(side) + overfit(~side) - overfit(side | ~side)
     gain = gains.max() - penalty + left_gain + right_gain
     return (left + right, gain) if gain > 0 else ([points], 0.0)
 

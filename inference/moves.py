@@ -22,8 +22,8 @@ from numpy.typing import NDArray
 
 from .gaussian import Gaussian, squared_norms
 from .mixture import Mixture
+from .proposals import Proposal
 from .target import Particles, Target
-from .warp import WarpedMixture
 
 _MOST_LEAPFROGS = 24
 _ACCEPTANCE = {"local": 0.35, "differential": 0.25, "hamiltonian": 0.7}
@@ -49,7 +49,7 @@ class Guide:
     points: NDArray
     metric: Gaussian
     mixture: Mixture
-    proposal: Mixture | WarpedMixture
+    proposal: Proposal
 
     @cached_property
     def variances(self) -> NDArray:
@@ -66,6 +66,7 @@ class Tuning:
     rewards: dict[str, float] = field(default_factory=dict)
     credits: dict[str, float] = field(default_factory=dict)
     acceptance: dict[str, float] = field(default_factory=dict)
+    exploration: float = 0.2  # the share of the work that is spread evenly over the moves
 
     def choose(self, costs: dict[str, float]) -> str:
         """Share the work out by reward, keeping a little for every move."""
@@ -73,7 +74,9 @@ class Tuning:
             if name not in self.rewards:
                 return name
         rewards = np.array([self.rewards[name] for name in costs]) + 1e-12
-        shares = 0.8 * rewards**2 / (rewards**2).sum() + 0.2 / len(costs)
+        shares = (1 - self.exploration) * rewards**2 / (rewards**2).sum() + self.exploration / len(
+            costs
+        )
         rates = shares / np.array(list(costs.values()))
         for name, rate in zip(costs, rates / rates.sum(), strict=True):
             self.credits[name] = self.credits.get(name, 0.0) + float(rate)

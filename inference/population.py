@@ -15,8 +15,8 @@ from .mixture import fit_mixture
 from .modes import admit, unexplained_modes
 from .monitor import Monitor, stream
 from .moves import Guide, Level, Mover, halves
+from .proposals import best_proposal
 from .target import Meter, Particles, Target
-from .warp import fit_warped
 
 _MOST_STAGES = 3000
 _WORTH_A_THREAD = 1.5e6  # the work of one move, below which threads only wait for the interpreter
@@ -118,19 +118,13 @@ def fit_guide(
     gradients: bool = False,
     thorough: bool = False,
 ) -> Guide:
-    """A ``thorough`` fit also tries warped axes, and keeps what predicts unseen points best."""
+    """A ``thorough`` fit also tries proposals that are not plain mixtures."""
     few = points[:: max(1, len(points) // (500 + 4 * points.shape[1]))] if gradients else points
     metric = smc.fit_metric(target, few, 1.0, gradients)
     whole = metric if gradients and effective < 3 * points.shape[1] ** 2 else None
-    polish = 4 if thorough else 1
-    proposal = mixture = fit_mixture(points, effective, seeds, whole, polish)
-    if thorough and not seeds:
-        cut = 3 * len(points) // 4
-        warped = fit_warped(points[:cut], 0.75 * effective, polish)
-        if warped is not None:
-            rival = fit_mixture(points[:cut], 0.75 * effective, seeds, whole, polish)
-            if np.mean(warped.log_density(points[cut:]) - rival.log_density(points[cut:])) > 0:
-                proposal = warped
+    proposal = mixture = fit_mixture(points, effective, seeds, whole, polish=3 if thorough else 1)
+    if thorough:
+        proposal = best_proposal(points, effective, mixture, target.model.blocks)
     return Guide(points, metric, mixture, proposal)
 
 

@@ -268,7 +268,7 @@ def _refolded(state: State, rng: np.random.Generator) -> State:
     """Sort each group of labels on whichever property now separates its components best."""
     points, base, keys = state.particles.points, state.particles.base, []
     for labels, old in zip(state.labels, state.keys, strict=True):
-        key = labels.best_key(points[:: max(1, len(points) // 500)], rng)
+        key = labels.best_key(points[:: max(1, len(points) // 1000)], rng)
         if key != old:
             points = labels.shuffled(points, rng) if key is None else labels.sorted(points, key)
             base = base + labels.log_count * ((old is None) - (key is None))

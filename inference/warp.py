@@ -4,13 +4,14 @@ A mixture needs 2^d components for d skewed, bounded or two-humped axes. Mapping
 its own quantiles leaves one Gaussian to fit.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
-from .mixture import Mixture, fit_mixture
+from .mixture import Mixture
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,9 @@ def _warp(axes: tuple[_Axis, ...], points: NDArray) -> tuple[NDArray, NDArray]:
     return warped, total
 
 
-def fit_warped(points: NDArray, effective: float, polish: int = 0) -> WarpedMixture | None:
+def fit_warped(
+    points: NDArray, effective: float, fit: Callable[[NDArray], Mixture]
+) -> WarpedMixture | None:
     """None if no axis is far enough from Gaussian to pay for its knots."""
     pieces = int(np.clip(effective ** (1 / 3) * 1.5, 5, 40))
     reach = -ndtri(min(0.05, 4 / effective))
@@ -74,4 +77,4 @@ def fit_warped(points: NDArray, effective: float, polish: int = 0) -> WarpedMixt
     if not axes:
         return None
     warped = _warp(tuple(axes), points)[0]
-    return WarpedMixture(tuple(axes), fit_mixture(warped, effective, polish=polish))
+    return WarpedMixture(tuple(axes), fit(warped))

@@ -14,6 +14,7 @@ _MAY_HAVE_ATOMS = ("MixtureRV", "_HurdleRV", "CustomSymbolicDistRV", "CensoredRV
 def audit(model: CompiledModel) -> int:
     """Raise ``EvidenceError`` for a faulty model. Returns the number of evaluations used."""
     count = 100 if model.calls_python else int(np.clip(1e9 / max(model.cost, 1), 200, 4000))
+    count = min(count, max(2, 10**6 // max(model.dimension, 1)))
     # The stream is fixed, so a model is refused for every seed or for none.
     rng = np.random.default_rng(0)
     try:

@@ -27,7 +27,7 @@ from .graph import default_transform, is_same_transform
 
 _LARGEST_LOG = 300.0  # the square of its exponential is still a float
 _MULTINOMIALS = ("MultinomialRV", "DirichletMultinomialRV")
-_CANNOT_DRAW = ("FlatRV", "HalfFlatRV", "ICARRV", "PartialObservedRV")
+_CANNOT_DRAW = ("FlatRV", "HalfFlatRV", "ICARRV", "PartialObservedRV", "NeighbourFieldRV")
 _CANNOT_DRAW += ("CARRV",)  # PyMC's CAR draws do not follow its density
 
 

@@ -57,6 +57,10 @@ class CompiledModel:
             self.blocks[name] = Block(columns, shape, discrete, bounded, simplex)
             self.dimension = columns.stop
 
+    def with_structure(self, structure: Structure) -> "CompiledModel":
+        """Another structure on the same graph, with these data."""
+        return CompiledModel(self.graph, structure, self._data)
+
     def recentred(self, centring: Mapping[str, float] | float) -> "CompiledModel":
         """The same model in other coordinates. A centring of 1 everywhere gives PyMC's own."""
         other = copy.copy(self)
@@ -169,10 +173,15 @@ class CompiledModel:
 
     def values(self, points: NDArray, rng: np.random.Generator | None) -> dict[str, NDArray]:
         """Every free variable and deterministic, one row for each point."""
-        structure = self.structure
-        given = [*self._at(structure.free_values, points), *self.summed_values(points, rng)]
-        stream = rng or np.random.default_rng(0)
-        derived = self.bound(structure.derived)(*given, rng=stream, size=len(points))
+        free = self._at(self.structure.free_values, points)
+        return self.completed([*free, *self.summed_values(points, rng)], len(points), rng)
+
+    def completed(
+        self, given: list[NDArray], count: int, rng: np.random.Generator | None
+    ) -> dict[str, NDArray]:
+        """The same, from the values of the variables with coordinates and then the held ones."""
+        structure, stream = self.structure, rng or np.random.default_rng(0)
+        derived = self.bound(structure.derived)(*given, rng=stream, size=count)
         names = [*self.blocks, *structure.held, *structure.imputed, *self.graph.deterministics]
         found = dict(zip(names, [*given, *derived], strict=True))
         ordered = [*self.graph.free, *self.graph.deterministics]

@@ -37,7 +37,7 @@ class Sizes:
     coordinates: tuple[tuple[int, ...], ...]
 
 
-def _total(terms: Iterable[Any]) -> Any:
+def total_of(terms: Iterable[Any]) -> Any:
     return sum((term.sum() for term in terms), start=pt.constant(np.float64(0)))
 
 
@@ -51,7 +51,7 @@ class Structure:
     def __init__(
         self, graph: ModelGraph, sizes: Sizes, held: tuple[str, ...], summed: tuple[Summed, ...]
     ) -> None:
-        self.graph, self.summed = graph, summed
+        self.graph, self.sizes, self.summed = graph, sizes, summed
         self.shapes = dict(zip(graph.free, sizes.values, strict=True))
         self.values = {
             name: pt.tensor(name, dtype=variable.type.dtype, shape=self.shapes[name])
@@ -96,6 +96,10 @@ class Structure:
             self.centrings[name] = centring
         return charts.chart_of(variable, self.coordinates[name])
 
+    def at_values(self, expressions: list[Any]) -> list[Any]:
+        """Expressions in the model's variables, as functions of their values."""
+        return at_values(expressions, self._at)
+
     def placed(self, expressions: Iterable[Any]) -> list[Any]:
         """Expressions in the variables' values, as functions of the coordinates."""
         return at_values(list(expressions), self._placed)
@@ -138,7 +142,7 @@ class Structure:
             [*graph.observed, *graph.likelihood_terms],
         ]
         tabled = {name for used in self._tables.values() for name in used}
-        totals = [_total(self.pointwise[n] for n in group if n not in tabled) for group in groups]
+        totals = [total_of(self.pointwise[n] for n in group if n not in tabled) for group in groups]
         for used in self._tables.values():
             table, so_far = 0.0, 0.0
             for i, group in enumerate(groups):
@@ -150,7 +154,9 @@ class Structure:
             (self.coordinates[name] - self._stand_in_centre(name)) / _STAND_IN_SCALE
             for name in undrawn
         )
-        stand_in = _total(-1.5 * pt.log(2 + score**2) - np.log(_STAND_IN_SCALE) for score in scores)
+        stand_in = total_of(
+            -1.5 * pt.log(2 + score**2) - np.log(_STAND_IN_SCALE) for score in scores
+        )
         return simplify([totals[0] + stand_in, totals[1] - stand_in, totals[2]])
 
     @cached_property
@@ -160,7 +166,7 @@ class Structure:
 
     @cached_property
     def _log_jacobian(self) -> Any:
-        return self.placed([_total(chart.log_jacobian for chart in self.charts.values())])[0]
+        return self.placed([total_of(chart.log_jacobian for chart in self.charts.values())])[0]
 
     def _with_gradient(self, terms: list[Any]) -> Program | None:
         weights = [pt.dscalar() for _ in terms]

@@ -17,6 +17,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import DenseTensorType
 
+from ...declare.batch_op import BatchOp
 from .elementwise import widest
 from .rules import Site, to_common_batch
 
@@ -35,7 +36,7 @@ def is_python(op: Any) -> bool:
         return any(is_python(node.op) for node in op.fgraph.apply_nodes)
     op = getattr(op, "core_op", getattr(op, "scalar_op", op))
     ours = type(op).__module__.partition(".")[0] in ("pytensor", "pymc")
-    return isinstance(op, FromFunctionOp) or not ours
+    return isinstance(op, FromFunctionOp) or not (ours or isinstance(op, BatchOp))
 
 
 def _declared(variable: Any, value: Any) -> Any:

@@ -148,7 +148,7 @@ class _Planner:
         node = site.node
         if rule := rule_for(node.op, site):
             return Step(rule, inputs, node.outputs, site=site)
-        if isinstance(node.op, Scan) and site.varies[0]:
+        if isinstance(node.op, Scan) and (site.varies[0] or node.op.info.as_while):
             raise RaggedError
         scans = BatchedScan.applies(site)
         function = BatchedScan(site, Program) if scans else fallback.without_rule(site)
@@ -190,7 +190,7 @@ class _Planner:
         if fallback.is_python(op):
             return _PYTHON_CALL_COST
         if isinstance(step.function, BatchedScan):
-            return step.function.steps * (100 + 2 * step.function.step.cost)
+            return step.function.steps * (100 + 2 * step.function.plans[0].cost)
         if step.site is None:
             return 3000 + 100 * max(made, read)
         if isinstance(op, Elemwise):
@@ -200,7 +200,7 @@ class _Planner:
             return made * (1 + site.shapes[0][-1] / (1 if all(site.varies) else 10))
         if type(core).__module__.startswith("pytensor.tensor.linalg"):
             return made * site.shapes[0][-1]
-        return read if isinstance(op, CAReduce) else made / 4
+        return read if isinstance(op, CAReduce) else made * getattr(op, "passes", 1 / 4)
 
 
 class BatchFunction:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from pytensor.compile.ops import ViewOp
-from pytensor.ifelse import IfElse
+from pytensor.conditional.op import IfElse
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import basic, extra_ops, math, subtensor
 from pytensor.tensor.blockwise import Blockwise
@@ -299,20 +299,21 @@ def _batch_first(x: NDArray) -> NDArray:
     return np.ascontiguousarray(np.moveaxis(x, -1, 0))
 
 
+def cholesky(x: NDArray) -> NDArray:
+    """The lower factor of each matrix, a column at a time. NaN where there is none."""
+    lower = np.zeros(x.shape)
+    for j in range(x.shape[-2]):
+        done = np.einsum("...ikb,...kb->...ib", lower[..., j:, :j, :], lower[..., j, :j, :])
+        column = x[..., j:, j, :] - done
+        lower[..., j:, j, :] = column / np.sqrt(column[..., :1, :])
+    return lower
+
+
 @rule_for.register
 def _cholesky(op: Cholesky, site: Site) -> Rule:
-    order = site.shapes[0][-1]
-
-    def factor(x: NDArray) -> NDArray:
-        x = x if op.lower else x.swapaxes(-2, -3)
-        lower = np.zeros(x.shape)
-        for j in range(order):
-            done = np.einsum("...ikb,...kb->...ib", lower[..., j:, :j, :], lower[..., j, :j, :])
-            column = x[..., j:, j, :] - done
-            lower[..., j:, j, :] = column / np.sqrt(column[..., :1, :])
-        return lower if op.lower else lower.swapaxes(-2, -3)
-
-    return factor if order <= _SMALL_MATRIX else None
+    if site.shapes[0][-1] > _SMALL_MATRIX:
+        return None
+    return cholesky if op.lower else lambda x: cholesky(x.swapaxes(-2, -3)).swapaxes(-2, -3)
 
 
 @rule_for.register
@@ -335,8 +336,27 @@ def _substitute(op: SolveTriangular, site: Site) -> Rule:
     return solve if order <= _SMALL_MATRIX or few_columns else None
 
 
+_GATHERS = (subtensor.Subtensor, subtensor.AdvancedSubtensor, Reshape, basic.ExtractDiag)
+
+
+def _gathered(node: Any, shape: tuple[int, ...], others: list[Any]) -> NDArray:
+    """For an operation that only moves elements: where each element of its result came from."""
+    op, result = node.op, [[None]]
+    arrays = [np.arange(int(np.prod(shape))).reshape(shape), *others]
+    leading = np.broadcast_shapes(*(x.shape[: op.batch_ndim(node)] for x in arrays))
+    arrays = [np.broadcast_to(x, leading + x.shape[len(leading) :]) for x in arrays]
+    core, pieces = op._create_dummy_core_node(node.inputs), []
+    for index in np.ndindex(leading):
+        op.core_op.perform(core, [x[index] for x in arrays], result)
+        pieces.append(result[0][0])
+    return np.reshape(pieces, leading + np.shape(pieces[0]))
+
+
 @rule_for.register
 def _blockwise(op: Blockwise, site: Site) -> Rule:
-    if isinstance(op.core_op, Cholesky | SolveTriangular | math.Dot):
+    if isinstance(op.core_op, Cholesky | SolveTriangular | math.Dot | ViewOp):
         return rule_for(op.core_op, site)
+    if isinstance(op.core_op, _GATHERS) and not any(site.varies[1:]):
+        positions = _gathered(site.node, site.shapes[0], site.fixed[1:])
+        return lambda x, *_: x.reshape(-1, x.shape[-1]).take(positions, axis=0)
     return None

@@ -11,6 +11,8 @@ from .elementwise import widest
 from .fallback import is_array
 from .rules import Site
 
+_SHORT_LOOP = 32
+
 
 class BatchedScan:
     """Called with the node's inputs and, last, an array as long as the batch."""
@@ -31,10 +33,16 @@ class BatchedScan:
         stepped = len(symbols) - info.n_non_seqs
         constants = zip(symbols[stepped:], site.fixed[self.edges[-1] :], strict=True)
         self.data = {symbol: value for symbol, value in constants if value is not None}
-        self.passed = [is_array(x) and x not in self.data for x in symbols]
+        # A short loop's counter may set shapes, so each step of it gets a plan of its own.
+        self.counters = {
+            symbol: value
+            for symbol, value in zip(symbols, site.fixed[1 : self.edges[1]], strict=False)
+            if value is not None and value.dtype.kind == "i" and self.steps <= _SHORT_LOOP
+        }
+        self.passed = [is_array(x) and x not in self.data | self.counters for x in symbols]
         inputs = [x for x, passed in zip(symbols, self.passed, strict=True) if passed]
         self.program = program_of(inputs, [y for y in outputs if is_array(y)])
-        self.step: Any = None
+        self.plans: dict[int, Any] = {}
 
     @staticmethod
     def applies(site: Site) -> bool:
@@ -60,9 +68,12 @@ class BatchedScan:
             ]
             inner = [*(x[t] for x in sequences), *past, *carried, *constants]
             inner = [x for x, passed in zip(inner, self.passed, strict=True) if passed]
-            self.step = self.step or self.program.bind(self.data, inner)
+            kind = t if self.counters else 0
+            if kind not in self.plans:
+                counters = {symbol: value[t] for symbol, value in self.counters.items()}
+                self.plans[kind] = self.program.bind(self.data | counters, inner)
             # Copied, since a result may be a view of a row that is about to be overwritten.
-            results = iter([y.copy() for y in self.step.unchunked(inner, size, rng)])
+            results = iter([y.copy() for y in self.plans[kind].unchunked(inner, size, rng)])
             for buffer, origin, taps in zip(buffers, origins, self.writes, strict=True):
                 for tap in taps:
                     buffer[origin + t + tap] = next(results)

@@ -1,0 +1,203 @@
+"""Find the variables on which the data's mean depends linearly, and their normal equations.
+
+The equations only have to be roughly right. They shape a change of variables, and the model's own
+density is still what is integrated.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pytensor.graph import vectorize_graph
+from pytensor.tensor.random import basic
+
+from ..batch import Program, simplify
+from .compiled import CompiledModel, Terms
+from .densities import at_values
+from .structure import Structure, depends, total_of
+
+_MOST_COEFFICIENTS = 24
+_MOST_OTHERS = 30  # the collapsed model has no gradient
+_PROBE_POINTS = 16
+
+
+def _mean_and_sd(structure: Structure, name: str) -> tuple[Any, Any] | None:
+    node, y = structure.graph.observed[name].owner, structure.graph.observations[name]
+    if isinstance(node.op, basic.NormalRV):
+        mean, sd = node.op.dist_params(node)
+    elif isinstance(node.op, basic.PoissonRV):
+        mean, sd = node.op.dist_params(node)[0], pt.sqrt(y + 1.0)
+    else:
+        return None
+    mean, sd = structure.at_values([mean.astype("float64"), sd.astype("float64")])
+    return pt.broadcast_arrays(mean, y)[0], sd
+
+
+@lru_cache(maxsize=128)
+def _response(structure: Structure) -> tuple[list[str], Program] | None:
+    """The variables that may be linear, and the means as a function of every variable."""
+    graph = structure.graph
+    moments = [_mean_and_sd(structure, name) for name in graph.observed]
+    known = [pair for pair in moments if pair is not None]
+    if len(known) < len(moments) or graph.likelihood_terms or structure.held:
+        return None
+    if not known or any(chart.draw is None for chart in structure.charts.values()):
+        return None
+    parents = graph.free_ancestors([x for v in graph.free.values() for x in v.owner.inputs])
+    candidates = [
+        name
+        for name in structure.charts
+        if graph.free[name].owner.op.ndim_supp == 0
+        and graph.free[name].type.dtype.startswith("float")
+        and name not in (*parents, *graph.transforms)
+        and any(depends(mean, [structure.values[name]]) for mean, _ in known)
+        and not any(depends(sd, [structure.values[name]]) for _, sd in known)
+    ]
+    inputs = [structure.values[name] for name in structure.charts]
+    means = pt.concatenate([mean.ravel() for mean, _ in known])
+    return (candidates, Program(inputs, [means])) if candidates else None
+
+
+def _linear_names(model: CompiledModel, draws: dict[str, NDArray]) -> list[str]:
+    """The mean is linear in a set of variables if it is halfway up at every midpoint."""
+    response = _response(model.structure)
+    if response is None:
+        return []
+    candidates, program = response
+    values = {name: np.moveaxis(x[: 2 * _PROBE_POINTS], 0, -1) for name, x in draws.items()}
+
+    def mean_at(moved: list[str], share: float) -> NDArray:
+        ends = {name: np.split(x, 2, axis=-1) for name, x in values.items()}
+        at = [a + share * (b - a) if name in moved else a for name, (a, b) in ends.items()]
+        return model.bound(program)(*at)[0]
+
+    chosen: list[str] = []
+    for name in sorted(candidates, key=lambda name: -values[name].size):
+        low, middle, high = (mean_at([*chosen, name], share) for share in (0.0, 0.4, 1.0))
+        error = np.abs(middle - 0.6 * low - 0.4 * high)
+        if not (error > 1e-9 * np.maximum(np.abs(low), np.abs(high)).max(axis=0)).any():
+            chosen.append(name)
+    return [name for name in model.blocks if name in chosen]
+
+
+@dataclass(frozen=True)
+class _Programs:
+    rest: Structure
+    equations: Program
+    terms: Program
+
+
+@lru_cache(maxsize=128)
+def _programs(whole: Structure, names: tuple[str, ...]) -> _Programs | None:
+    """None if the design is fixed, when the posterior is near enough Gaussian as it stands."""
+    rest = Structure(whole.graph, whole.sizes, names, ())
+    zeros = {value: pt.zeros(value.type.shape) for value in rest.held.values()}
+    gram, projection, varies = 0.0, 0.0, False
+    for name, y in rest.graph.observations.items():
+        mean, sd = rest.placed(_mean_and_sd(rest, name) or ())
+        offset, rows = at_values([mean], zeros)[0], []
+        for value in zeros:
+            size = math.prod(value.type.shape)
+            alone = at_values([mean], {other: x for other, x in zeros.items() if other != value})[0]
+            units = pt.as_tensor(np.eye(size).reshape(size, *value.type.shape))
+            moved = vectorize_graph(alone, {value: units}) - offset
+            varies |= depends(simplify([moved])[0], rest.coordinates.values())
+            rows.append(pt.broadcast_to(moved / sd, (size, *tuple(y.shape))).reshape((size, -1)))
+        design, residual = pt.concatenate(rows), ((y - offset) / sd).ravel()
+        gram = gram + (design[:, None] * design).sum(axis=-1)
+        projection = projection + (design * residual).sum(axis=-1)
+    if not varies:
+        return None
+    limits = zip(*(_limits(whole, rest, name) for name in names), strict=True)
+    outputs = [gram, projection, *rest.placed(pt.concatenate(column) for column in limits)]
+    graph = rest.graph
+    groups = [rest.charts, [*names, *graph.prior_terms], graph.observed]
+    totals = [total_of(rest.pointwise[name] for name in group) for group in groups]
+    return _Programs(
+        rest,
+        Program(rest.inputs, simplify(outputs)),
+        Program([*rest.inputs, *rest.held.values()], simplify(totals)),
+    )
+
+
+def _limits(whole: Structure, rest: Structure, name: str) -> list[Any]:
+    """A variable's bounds, and its prior mean and sd if it is Gaussian, each as a vector."""
+    shape, node = whole.shapes[name], rest.random(name).owner
+    bounds: list[Any] = [-np.inf, np.inf]
+    if name in whole.transformed:
+        common = {whole.values[other]: value for other, value in rest.values.items()}
+        common |= dict.fromkeys(whole.centrings.values(), pt.constant(np.float64(0)))
+        ends = [
+            at_values([whole.charts[name].value], common | {whole.coordinates[name]: far})[0]
+            for far in (pt.as_tensor(np.full(shape, x)) for x in (-1e6, 1e6))
+        ]
+        bounds = [pt.minimum(*ends), pt.maximum(*ends)]
+    prior = node.op.dist_params(node) if isinstance(node.op, basic.NormalRV) else [np.nan, np.nan]
+    return [pt.broadcast_to(x, shape).astype("float64").ravel() for x in (*bounds, *prior)]
+
+
+@dataclass(frozen=True)
+class LinearBlock:
+    """The linear variables, as one vector of coefficients, and the model of the ``rest``."""
+
+    rest: CompiledModel
+    shapes: dict[str, tuple[int, ...]]
+    _programs: _Programs
+    _typical: NDArray  # a Gaussian like each coefficient's prior
+
+    @property
+    def cost(self) -> float:
+        return sum(
+            self.rest.bound(x).cost for x in (self._programs.equations, self._programs.terms)
+        )
+
+    def equations(self, points: NDArray) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+        """Precision, precision times mean, and the two bounds. The batch is the last axis."""
+        function = self.rest.bound(self._programs.equations)
+        gram, projection, lower, upper, *prior = function(*self.rest.inputs(points))
+        mean, sd = np.where(np.isnan(prior), self._typical[..., None], prior)
+        precision = 1 / np.maximum(sd, 1e-150) ** 2
+        gram, diagonal = gram.copy(), np.arange(len(gram))
+        gram[diagonal, diagonal] = gram[diagonal, diagonal] * (1 + 1e-11) + precision
+        return gram, projection + mean * precision, lower, upper
+
+    def split(self, coefficients: NDArray) -> list[NDArray]:
+        edges = np.cumsum([math.prod(shape) for shape in self.shapes.values()])
+        pieces = zip(np.split(coefficients, edges[:-1]), self.shapes.values(), strict=True)
+        return [piece.reshape(*shape, -1) for piece, shape in pieces]
+
+    def terms(self, points: NDArray, coefficients: NDArray) -> Terms:
+        """The correction holds the coefficients' own prior."""
+        function = self.rest.bound(self._programs.terms)
+        return Terms(*function(*self.rest.inputs(points), *self.split(coefficients)))
+
+
+def linear_block(model: CompiledModel) -> LinearBlock | None:
+    """The block, if the model has one whose design moves with its other variables."""
+    if not 2 < model.dimension <= _MOST_COEFFICIENTS + _MOST_OTHERS or model.calls_python:
+        return None
+    if _response(model.structure) is None:
+        return None
+    draws = model.free_values(model.draw(400, np.random.default_rng(0)))
+    names = _linear_names(model, draws)
+    size = sum(draws[name][0].size for name in names)
+    if not (2 <= size <= _MOST_COEFFICIENTS and 0 < model.dimension - size <= _MOST_OTHERS):
+        return None
+    programs = _programs(model.structure, tuple(names))
+    if programs is None:
+        return None
+    typical = np.hstack([_typical_prior(draws[name].reshape(400, -1)) for name in names])
+    shapes = {name: model.blocks[name].shape for name in names}
+    return LinearBlock(model.with_structure(programs.rest), shapes, programs, typical)
+
+
+def _typical_prior(draws: NDArray) -> NDArray:
+    """Elements that look alike get one Gaussian, so that exchangeable labels stay exchangeable."""
+    own, pooled = (np.quantile(x, [0.1, 0.5, 0.9], axis=0) for x in (draws, draws.reshape(-1, 1)))
+    alike = np.abs(own[1] - pooled[1]).max() < 0.25 * (own[2] - own[0]).min()
+    low, middle, high = np.broadcast_to(pooled, own.shape) if alike else own
+    return np.array([middle, 0.6 * (high - low)])
