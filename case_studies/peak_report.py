@@ -41,6 +41,8 @@ class PeakResult:
     prior: PeakPrior
     model: pm.Model
     factors: dict[str, BayesFactor]
+    claim_factor: BayesFactor | None
+    """For the very peak that an earlier run claimed, over no peak."""
     by_search: dict[float, BayesFactor]
     by_height: dict[float, BayesFactor]
     log_likelihood_ratio: float
@@ -97,6 +99,8 @@ def _answer(result: PeakResult) -> dict[str, Any]:
     answer: dict[str, Any] = {"log_bf": result.factor.log_bf, "se": result.factor.se}
     for name in ("mass", "width", "height"):
         answer |= {name: np.mean(bump[name]), f"{name}_sd": np.std(bump[name])}
+    if result.claim_factor is not None:
+        answer |= {"claim_log_bf": result.claim_factor.log_bf, "claim_se": result.claim_factor.se}
     return answer | {
         "mass_probability": result.bump_share,
         "local_sigma": result.local_sigma,
@@ -111,6 +115,12 @@ def _answer(result: PeakResult) -> dict[str, Any]:
 
 def _verdict(result: PeakResult) -> str:
     log_bf, answer = result.factor.log_bf, _answer(result)
+    if (claim := result.claim_factor) is not None:
+        return (
+            f"In the {result.label}, the odds {'on' if claim.log_bf > 0 else 'against'} that same "
+            f"peak are {as_odds(claim.log_bf)}, and the log Bayes factor for any peak at all is "
+            f"{with_error(log_bf, result.factor.se)}."
+        )
     subject = f"In the {result.label}, the data" if result.label else "The data"
     peak = f"a peak at {with_error(answer['mass'], answer['mass_sd'])}"
     odds = f"{as_odds(log_bf)}, which is {result.factor.strength.split()[0]} evidence"
@@ -169,20 +179,20 @@ def _fit_section(report: Report, result: PeakResult) -> None:
         "standard deviations of the noise.",
     )
     rows = [
-        (name, each.log_bf, each.se, each.strength, each.reliable, " ".join(each.problems))
+        (name, each.log_bf, each.se, each.strength, each.reliable)
         for name, each in result.factors.items()
     ]
-    columns = ["method", "log Bayes factor", "se", "strength", "reliable", "problems"]
-    frame = pd.DataFrame(rows, columns=columns)
     report.table(
         f"bayes-factors{suffix}",
-        frame if any(row[-1] for row in rows) else frame.drop(columns="problems"),
+        pd.DataFrame(rows, columns=["method", "log Bayes factor", "se", "strength", "reliable"]),
         "Peak over no peak, by three methods; the answer quotes SMC. Beside these, the largest "
         f"bump, at {result.best_mass:.5g}, has a local significance of {result.local_sigma:.2f} "
-        "sigma.",
+        "sigma. The diagnostics say why any fit is unreliable.",
         {"log Bayes factor": "±se"},
     )
-    if result.factor.log_bf > -WORTH_MENTIONING:
+    if problems := result.factors["Savage-Dickey"].problems:
+        report.text(f"The Savage-Dickey ratio is not reliable. {' '.join(problems)}")
+    if result.claim_factor is None and result.factor.log_bf > -WORTH_MENTIONING:
         answer = _answer(result)
         units = {
             "mass": "",
@@ -252,6 +262,7 @@ def _weaker_claim_section(report: Report, result: PeakResult) -> None:
 
 def _fit_figure(result: PeakResult) -> Figure:
     series, peak_wins = result.series, result.factor.log_bf > 0
+    rival = "best fit with a peak" if result.claim_factor is None else "the peak claimed earlier"
     figure, axis = fit_figure(
         series,
         result.expected,
@@ -260,7 +271,7 @@ def _fit_figure(result: PeakResult) -> Figure:
         error_bars=np.sqrt(series.y) if series.sigma is None else series.sigma,
         curves={"its background": result.background}
         if peak_wins
-        else {"best fit with a peak": result.best_peak_curve},
+        else {rival: result.best_peak_curve},
     )
     if series.sigma is None and series.y.max() > 100 * max(np.median(series.y), 1):
         axis.set_yscale("symlog", linthresh=1, linscale=0.4)  # logarithmic, but shows empty bins
@@ -284,5 +295,5 @@ def _plot_factors(axis: Any, curve: dict[float, BayesFactor], result: PeakResult
     if min(each.log_bf for each in curve.values()) < 5:
         axis.axhline(0, color=COLOURS["guide"], linewidth=0.8, zorder=0)
     axis.set_xscale("log")
-    axis.set_xticks(list(curve), [f"{size:.4g}" for size in curve])
+    axis.set_xticks(list(curve), [f"{float(f'{size:.3g}'):g}" for size in curve])
     axis.xaxis.set_minor_locator(NullLocator())

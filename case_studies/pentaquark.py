@@ -7,7 +7,7 @@ import pandas as pd
 import pymc as pm
 
 from ..data import InputError, Series
-from ..evidence import BayesFactor, bayes_factor, savage_dickey
+from ..evidence import BayesFactor, EvidenceError, bayes_factor, savage_dickey
 from ..models import pentaquark_simulator as simulator
 from ..models.backgrounds import Background
 from ..models.pentaquark import PeakPrior, bin_range, default_peak_prior, mass_spectrum
@@ -56,18 +56,22 @@ def analyse(options: Options, run: Run) -> Report:
     )
     run.simulated(
         "Both runs are simulated from the same cubic background, with no peak. The small run is "
-        f"the first draw in which three adjacent bins stand {simulator.TEMPTING_SIGMA:g} standard "
-        "deviations above that background, as a run must to attract attention. The large run, "
-        f"with {simulator.LARGE_RUN_FACTOR} times the events, was not selected."
+        f"the first draw in which the three bins round 1545 MeV stand {simulator.TEMPTING_SIGMA:g} "
+        "standard deviations above that background, as a run must to attract attention. The large "
+        f"run, with {simulator.LARGE_RUN_FACTOR} times the events, was not selected."
     )
     first = weigh_peak(run.series(options, small), "small run", options, run)
-    second = weigh_peak(run.series(options, large), "large run", options, run, vary_priors=False)
+    # The height is in units of the noise, so more events raise it by their square root.
+    claim = {name: float(np.mean(first.main_bump[name])) for name in ("mass", "width", "height")}
+    claim["height"] *= np.sqrt(simulator.LARGE_RUN_FACTOR)
+    second = weigh_peak(run.series(options, large), "large run", options, run, claim)
     return peak_report([first, second])
 
 
 def weigh_peak(
-    series: Series, label: str, options: Options, run: Run, *, vary_priors: bool = True
+    series: Series, label: str, options: Options, run: Run, claim: dict[str, float] | None = None
 ) -> PeakResult:
+    """With a ``claim`` from an earlier run, test that exact peak instead of varying the priors."""
     prior = _checked_prior(series, options)
     prefix = f"{label}: " if label else ""
 
@@ -92,7 +96,10 @@ def weigh_peak(
     factors = {
         method: replace(each, names=("a peak", "no peak")) for method, each in factors.items()
     }
-    best_mass = float(peak.maximum.estimate["mass"])
+    peak_top, null_top = peak.maximum, null.maximum
+    if peak_top is None or null_top is None:
+        raise EvidenceError("The data are impossible under this background. Try another.")
+    best_mass = float(peak_top.estimate["mass"])
 
     def refit(name: str, changed: PeakPrior) -> BayesFactor:
         fit = run.fit(f"{prefix}peak, {name}", build(changed), side=True, target_se=0.05)
@@ -100,7 +107,12 @@ def weigh_peak(
 
     by_search = {prior.mass[1] - prior.mass[0]: factors["SMC"]}
     by_height = {prior.height_scale: factors["SMC"]}
-    if vary_priors:
+    best = dict(peak_top.estimate)
+    claim_factor = None
+    if claim is not None:
+        claimed = run.fit(f"{prefix}the claimed peak", pm.do(peak_model, claim))
+        claim_factor, best = bayes_factor(claimed, null), dict(null_top.estimate) | claim
+    else:
         for low, high in _narrower_searches(prior, best_mass):
             name = f"mass {low:.6g} to {high:.6g}"
             by_search[high - low] = refit(name, replace(prior, mass=(low, high)))
@@ -117,17 +129,18 @@ def weigh_peak(
     winner = (with_peak if factors["SMC"].log_bf > 0 else without)["expected"]
     rng = run.rng(f"{prefix}goodness of fit")
     draws = posterior_draws(peak.idata)
-    best_draw = {rv.name: [peak.maximum.estimate[rv.name]] for rv in peak_model.free_RVs}
+    best_draw = {rv.name: [best[rv.name]] for rv in peak_model.free_RVs}
     return PeakResult(
         label=label,
         series=series,
         prior=prior,
         model=peak_model,
         factors=factors,
+        claim_factor=claim_factor,
         by_search=dict(sorted(by_search.items())),
         by_height=dict(sorted(by_height.items())),
-        log_likelihood_ratio=max(peak.maximum.log_likelihood - null.maximum.log_likelihood, 0.0),
-        maximum_problems=[*peak.maximum.problems, *null.maximum.problems],
+        log_likelihood_ratio=max(peak_top.log_likelihood - null_top.log_likelihood, 0.0),
+        maximum_problems=[*peak_top.problems, *null_top.problems],
         best_mass=best_mass,
         draws=pd.DataFrame({name: draws[name] for name in ("mass", "width", "height")}),
         expected=winner,

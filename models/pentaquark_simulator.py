@@ -1,7 +1,8 @@
 """Simulated runs after the CLAS story: a tempting bump, and then many more events.
 
 Neither run holds a peak. Experiments get attention when they fluctuate, so the small run is
-chosen in the same way: it is the first draw with a tempting excess. The large run is not chosen.
+chosen in the same way: it is the first draw with a tempting excess near 1540 MeV, where the
+pentaquark was claimed. The large run is not chosen.
 """
 
 import numpy as np
@@ -10,7 +11,8 @@ from scipy.special import xlogy
 BIN_CENTRES = np.arange(1455.0, 1950.0, 10.0)
 SMALL_RUN_EVENTS = 600
 LARGE_RUN_FACTOR = 6
-TEMPTING_SIGMA = 3.5
+TEMPTING_SIGMA = 3.3
+TEMPTING_BINS = np.abs(BIN_CENTRES - 1545) < 15
 
 
 def true_background(events: float) -> np.ndarray:
@@ -26,12 +28,12 @@ def teaching_runs() -> tuple[np.ndarray, np.ndarray]:
     expected = true_background(SMALL_RUN_EVENTS)
     large = rng.poisson(LARGE_RUN_FACTOR * expected)
     small = rng.poisson(expected)
-    while largest_excess(small, expected) < TEMPTING_SIGMA:
+    while excess(small[TEMPTING_BINS].sum(), expected[TEMPTING_BINS].sum()) < TEMPTING_SIGMA:
         small = rng.poisson(expected)
     return small, large
 
 
-def largest_excess(counts: np.ndarray, expected: np.ndarray) -> float:
-    """The highest Poisson significance of any three adjacent bins, in standard deviations."""
-    n, b = (np.convolve(values, np.ones(3), "valid") for values in (counts, expected))
-    return float(np.max(np.sign(n - b) * np.sqrt(2 * np.abs(xlogy(n, n / b) - n + b))))
+def excess(count: float, expected: float) -> float:
+    """The Poisson significance of a count, in standard deviations."""
+    deviance = 2 * (xlogy(count, count / expected) - count + expected)
+    return float(np.sign(count - expected) * np.sqrt(abs(deviance)))

@@ -58,6 +58,8 @@ def run_study(
         report: Report = study.script.analyse(options, run)
         misfits = misfit_warnings(report)
         warnings = [*report.warnings, *numerical_warnings(report, run)]
+        if misfits:  # the headline gets quoted without the warnings under it
+            report.headline = f"No model fits, so this is not to be trusted: {report.headline}"
         add_diagnostics(report, run)
         verdict = {"fits_data": not misfits} if report.checks else {}
         results = _as_json(

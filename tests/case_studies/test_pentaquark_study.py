@@ -44,6 +44,7 @@ def test_the_tempting_bump_fades_in_the_larger_run(tmp_path):
     assert small["local_sigma"] > 3
     assert small["log_bf"] < small["local_sigma"] ** 2 / 2 - 3
     assert large["log_bf"] < 0
+    assert large["claim_log_bf"] < -5
     assert results["data"]["description"] == "Simulated data"
 
 

@@ -112,5 +112,6 @@ def test_the_eye_sees_four_of_the_five_teaching_lines():
 def test_the_small_teaching_run_is_tempting_and_the_large_one_is_larger():
     small, large = pentaquark_simulator.teaching_runs()
     background = pentaquark_simulator.true_background(pentaquark_simulator.SMALL_RUN_EVENTS)
-    assert pentaquark_simulator.largest_excess(small, background) >= 3.5
+    bins = pentaquark_simulator.TEMPTING_BINS
+    assert stats.poisson.sf(small[bins].sum() - 1, background[bins].sum()) < stats.norm.sf(3)
     assert large.sum() > 5 * small.sum()
