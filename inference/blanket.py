@@ -137,7 +137,7 @@ class Blanket:
         return self.singles(probes)
 
     def is_independent(self, group: Group, state: State, rng: np.random.Generator) -> bool:
-        """Whether, at these states too, moving some of the group leaves the others' shares alone."""
+        """Whether, at these states too, moving some elements leaves the others' shares alone."""
         free = self.free(state)
         old = free[group.elements][:, None]
         moved = rng.random((len(old), 4, old.shape[-1])) < 0.5

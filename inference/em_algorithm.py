@@ -303,8 +303,9 @@ def _covariance(model: Incomplete, observed: NDArray, complete: NDArray) -> tupl
     if shares[0] > 1e-9:
         shares, directions = linalg.eigh(observed * units, complete * units)
     if shares[0] < _LEAST_INFORMATION:
+        flattest = model.owners[np.abs(directions[:, 0]).argmax()]
         raise StepError(
-            f"EM stopped where the likelihood has no peak along '{model.owners[np.abs(directions[:, 0]).argmax()]}'. "
+            f"EM stopped where the likelihood has no peak along '{flattest}'. "
             "That parameter is at the edge of its range, or the data do not identify it, or this "
             "is a saddle, such as a start with equal components."
         )

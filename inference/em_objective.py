@@ -1,4 +1,4 @@
-"""A model as EM sees it: a point of parameters, an E step there, and the Q function that follows."""
+"""A model as EM sees it: a point of parameters, an E step there, and the resulting Q function."""
 
 import math
 from collections.abc import Mapping, Sequence
