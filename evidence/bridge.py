@@ -105,7 +105,7 @@ def pareto_shape(ratios: NDArray) -> float:
     quartile = excess[int(count / 4 + 0.5) - 1]
     if largest[0] > 0.5:
         return 0.0
-    if not quartile > 0:
+    if not quartile > 1e-100:
         return np.inf
     grid = 30 + int(np.sqrt(count))
     rates = 1 / excess[-1] + (1 - np.sqrt(grid / (np.arange(grid) + 0.5))) / (3 * quartile)

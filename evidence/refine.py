@@ -84,7 +84,7 @@ def refine(population: Population, wanted: float, budget: float, monitor: Monito
             4 if awkward and states < _LONG_CHAINS else np.clip(1.2 * shortfall, 1.5, 4),
             (limit - meter.work) / (meter.work - before),
         )
-        if growth < 1:
+        if not growth >= 1:
             return result
         states = int(np.ceil(states * growth))
         if result.bridge.overlap < 0.9 or not result.sound:

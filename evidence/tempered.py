@@ -79,7 +79,7 @@ def _raw(pair: Sequence[Refined]) -> Estimate:
 def _doubts(pair: Sequence[Refined], earlier: Sequence[Refined], target_se: float) -> list[str]:
     """The reasons for larger runs."""
     first, second = (run.bridge.estimate for run in pair)
-    mean, floor = mean_of([first, second]), min(target_se, 0.02) / 3
+    mean, floor = mean_of([first, second]), target_se / 3
     remedy = "Reparameterise the model or narrow its priors, or check with method='nested'."
     doubts = []
     scattered = mean.se > 1.5 * max(target_se, np.hypot(first.se, second.se) / 2)
@@ -104,7 +104,9 @@ def _doubts(pair: Sequence[Refined], earlier: Sequence[Refined], target_se: floa
     if any(run.population.distinct < 0.3 for run in pair):
         doubts.append(f"Most particles are copies of a few, which no move could shift. {remedy}")
     # A search that has just turned up most of the posterior has probably not turned up all of it.
-    if not earlier and any(len(run.population.seeds) > 8 for run in pair):
+    if not earlier and any(
+        len(run.population.seeds) > 8 and run.population.admitted > 0.3 for run in pair
+    ):
         doubts.append(f"The search keeps finding new modes, so more may be missing. {remedy}")
     return doubts
 

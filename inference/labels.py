@@ -80,8 +80,11 @@ class Labels:
             return log_copies(key) - fit_mixture(seen, len(seen) / 2).log_density(unseen).mean()
 
         losses = {key: gaussian_loss(key) for key in arranged}
+        # Spare components smear the sorted points too, but then the properties come in clumps.
+        if any(_clumpiness(self.keys(points, key)) > 0.3 for key in range(self.columns.shape[1])):
+            del losses[None]
         best = min(losses, key=losses.__getitem__)
-        rivals = [key for key in arranged if key is not None and losses[key] < losses[best] + 1.5]
+        rivals = [key for key in losses if key is not None and losses[key] < losses[best] + 1.5]
         return best if best is None or len(rivals) == 1 else min(rivals[:4], key=mixture_loss)
 
     def hold_at(self, points: NDArray, density: Callable[[NDArray], NDArray]) -> bool:
@@ -91,6 +94,13 @@ class Labels:
         images = [self.permuted(points, np.tile(order, (len(points), 1))) for order in orders]
         values = density(np.vstack(images)).reshape(3, -1)
         return bool(np.allclose(values[1:], values[0], rtol=1e-11, atol=1e-7))
+
+
+def _clumpiness(values: NDArray) -> float:
+    """How far the entropy of the pooled values, from their spacings, is below a Gaussian's."""
+    ordered = np.sort(values.ravel())
+    gaps = np.diff(ordered[np.linspace(0, len(ordered) - 1, 41).astype(int)])
+    return float(np.log(np.sqrt(2 * np.pi * np.e) * ordered.std() / (40 * gaps + 1e-300)).mean())
 
 
 def find_labels(

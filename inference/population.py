@@ -34,6 +34,7 @@ class Population:
     finished: bool  # whether tempering reached the posterior unhurried
     tempering_work: float
     seeds: list[Gaussian] = field(default_factory=list)  # at the modes that tempering missed
+    admitted: float = 0.0  # the share of the particles that moved to them
     history: list[Particles] = field(default_factory=list)
     worth: float = 1.0  # the independent draws in one chain's history
 
@@ -178,6 +179,7 @@ def explore(
         ):
             candidates += other.seeds
     population.particles, population.seeds = admit(target, state.particles, fitted, candidates, rng)
+    population.admitted = float(np.mean(population.particles.tilt != state.particles.tilt))
     population.finished = finished
     if population.seeds:
         for _ in range(2):

@@ -105,7 +105,7 @@ def _programs(whole: Structure, names: tuple[str, ...]) -> _Programs | None:
             alone = at_values([mean], {other: x for other, x in zeros.items() if other != value})[0]
             units = pt.as_tensor(np.eye(size).reshape(size, *value.type.shape))
             moved = vectorize_graph(alone, {value: units}) - offset
-            varies |= depends(simplify([moved])[0], rest.coordinates.values())
+            varies = varies or depends(simplify([moved])[0], rest.coordinates.values())
             rows.append(pt.broadcast_to(moved / sd, (size, *tuple(y.shape))).reshape((size, -1)))
         design, residual = pt.concatenate(rows), ((y - offset) / sd).ravel()
         gram = gram + (design[:, None] * design).sum(axis=-1)

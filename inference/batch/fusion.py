@@ -144,7 +144,9 @@ def _kernel_step(
             stores[result] = axes, _is_sum(step)
 
     arrays = [*operands.values(), *(f"y{i}" for i in range(len(stores)))]
-    counters = [*(f"i{axis}" for axis in range(len(loop))), "b"]
+    # The longest axis goes outermost, so that what the inner loops reuse stays in the cache.
+    nesting = sorted(range(len(loop)), key=lambda axis: axis != loop.index(max(loop)))
+    counters = [*(f"i{axis}" for axis in nesting), "b"]
     lines = [f"def kernel({', '.join(arrays + [f'n{c}' for c in counters])}):"]
     lines += [f"{'    ' * (k + 1)}for {c} in range(n{c}):" for k, c in enumerate(counters)]
     lines += ["    " * (len(counters) + 1) + line for line in body]
@@ -155,6 +157,7 @@ def _kernel_step(
     ]
     types = tuple((dtype.kind, len(shape) + 1) for dtype, shape, *_ in [*reads, *writes])
     kernel = _compile("\n".join(lines), types, len(reads), len(counters))
+    lengths = [loop[axis] for axis in nesting]
     varying = [varies for _, _, varies in operands]
     result_shapes = [shapes[y] for y in stores]
 
@@ -170,7 +173,7 @@ def _kernel_step(
             for x, varies, (dtype, shape) in zip(values, varying, reads, strict=True)
         ]
         made = [new((*shape, batch), dtype) for dtype, shape, new in writes]
-        kernel(*inputs, *made, *loop, batch)
+        kernel(*inputs, *made, *lengths, batch)
         return [y.reshape(*shape, batch) for y, shape in zip(made, result_shapes, strict=True)]
 
     stored = sum(math.prod(shape) for shape in result_shapes)

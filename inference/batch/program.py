@@ -223,6 +223,7 @@ class BatchFunction:
         used = [*given, *(x for step in steps for x in [*step.inputs, *step.outputs]), *results]
         slots = {x: i for i, x in enumerate(dict.fromkeys(used))}
         self._blank = [_batch_of_one(x, fixed[x]) if x in fixed else None for x in slots]
+        self._is_fixed = [y in fixed for y in results]
         self._results = [slots[y] for y in results]
         last_use = {x: i for i, step in enumerate(steps) for x in step.inputs if x not in results}
         self._steps = [
@@ -260,11 +261,14 @@ class BatchFunction:
                 parts = [chunk(start) for start in starts]
             else:
                 parts = in_parallel(chunk, starts)
-        if len(parts) == 1:
-            return parts[0]
-        return [np.concatenate(column, axis=-1) for column in zip(*parts, strict=True)]
+        joined = [
+            column[0] if len(parts) == 1 or fixed else np.concatenate(column, axis=-1)
+            for fixed, *column in zip(self._is_fixed, *parts, strict=True)
+        ]
+        return [_spread(y, count) for y in joined]
 
     def unchunked(self, inputs: list[NDArray], count: int, rng: Any) -> list[NDArray]:
+        """One pass over the steps. A result that the data alone decide has a batch of one."""
         values = self._blank.copy()
         given = [*inputs, np.empty(count), *[rng] * self._streams]
         values[: len(given)] = given
@@ -279,6 +283,10 @@ class BatchFunction:
                 values[i] = None
         results: list[Any] = [values[i] for i in self._results]
         return [
-            y if y.shape[-1] == count else np.broadcast_to(y, (*y.shape[:-1], count))
-            for y in results
+            y if fixed else _spread(y, count)
+            for y, fixed in zip(results, self._is_fixed, strict=True)
         ]
+
+
+def _spread(y: NDArray, count: int) -> NDArray:
+    return y if y.shape[-1] == count else np.broadcast_to(y, (*y.shape[:-1], count))

@@ -158,6 +158,8 @@ def _reshape(op: Any, site: Site) -> Rule:
 @rule_for.register
 def _allocate(op: basic.Alloc, site: Site) -> Rule:
     target = [int(length) for length in site.required(1)]
+    if tuple(target) == site.shapes[0]:
+        return lambda x, *_: x
     return lambda x, *_: np.broadcast_to(x, (*target, x.shape[-1]))
 
 

@@ -9,7 +9,7 @@ from pytensor.scan.op import Scan
 
 from .elementwise import widest
 from .fallback import is_array
-from .rules import Site
+from .rules import Site, to_common_batch
 
 _SHORT_LOOP = 32
 
@@ -80,4 +80,4 @@ class BatchedScan:
             for rows in collected:
                 rows.append(next(results))
             carried = [next(results) if isinstance(x, np.ndarray) else x for x in carried]
-        return [*buffers, *map(np.stack, collected), *carried]
+        return [*buffers, *(np.stack(to_common_batch(*rows)) for rows in collected), *carried]
