@@ -8,7 +8,8 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.transforms import ChainedTransform, _default_transform
-from pytensor.graph import ancestors, graph_replace
+from pytensor.graph import Apply, ancestors
+from pytensor.graph.traversal import toposort
 
 from ...declare import Interval, interval_of, role_of
 from ..errors import EvidenceError
@@ -51,7 +52,7 @@ class ModelGraph:
         """The same model, with some of its graph replaced."""
         if not replacements:
             return self
-        new = iter(graph_replace(self.outputs(), dict(replacements), strict=False))
+        new = iter(replaced(self.outputs(), replacements))
         parts: dict[str, Any] = {
             label: {name: next(new) for name in part} for label, part in self.parts().items()
         }
@@ -155,11 +156,29 @@ class ModelGraph:
         return dims if dims and all(dim in self.coords for dim in dims) else None
 
 
+def replaced(outputs: list[Any], replacements: Mapping[Any, Any]) -> list[Any]:
+    """``outputs`` with replacements made, copying exactly the nodes that depend on one.
+
+    PyTensor's ``graph_replace`` can copy a node along one path and keep it along another. A random
+    variable would then become two.
+    """
+    new = {old: old.type.filter_variable(x, allow_convert=True) for old, x in replacements.items()}
+    for node in toposort(outputs):
+        if any(x in new for x in node.inputs):
+            inputs = [new.get(x, x) for x in node.inputs]
+            copy = Apply(node.op, inputs, [y.clone() for y in node.outputs])
+            for old, output in zip(node.outputs, copy.outputs, strict=True):
+                new.setdefault(old, output)
+    return [new.get(y, y) for y in outputs]
+
+
 def _truncated(variable: Any, interval: Interval) -> Any:
     low, high = interval.low, interval.high
     if not variable.type.dtype.startswith("float"):
         low, high = np.floor(low) + 1, np.floor(high)  # PyMC includes both ends
-    lower, upper = (None if np.isinf(bound).all() else bound for bound in (low, high))
+    # PyMC takes a lone bound to be finite throughout.
+    lower = None if np.isinf(low).all() and np.isfinite(high).all() else low
+    upper = None if np.isinf(high).all() and np.isfinite(low).all() else high
     unnamed = variable.owner.clone().outputs[variable.index]
     truncated = pm.Truncated.dist(unnamed, lower, upper, size=low.shape)
     truncated.name = variable.name

@@ -26,6 +26,7 @@ from ..errors import EvidenceError
 from . import charts
 from .audit import audit
 from .build import compile_graph
+from .compiled import CompiledModel
 from .densities import at_values
 from .factors import Factors, factors_of, is_smooth, operations_between
 from .graph import ModelGraph
@@ -75,12 +76,23 @@ def some_of(state: State, chosen: Any) -> State:
     return {name: x[..., chosen] for name, x in state.items()}
 
 
+def _audit(model: CompiledModel) -> None:
+    try:
+        audit(model)
+    except EvidenceError as error:
+        # The stand-in for a flat prior can draw a rate too large for NumPy. That is no fault of
+        # a model which is never asked for its evidence.
+        flat = any(x.owner.op.name in ("flat", "half_flat") for x in model.graph.free.values())
+        if not (flat and isinstance(error.__cause__, ValueError)):
+            raise
+
+
 class Joint:
     """Functions of a state. "Free" values are those on PyMC's unbounded scale."""
 
     def __init__(self, graph: ModelGraph) -> None:
         self.graph, self.compiled = graph, compile_graph(graph, sum_out=False)
-        audit(self.compiled)
+        _audit(self.compiled)
         self._structure = structure = self.compiled.structure
         self.shapes, self._values = structure.shapes, structure.values
         self.imputed = [name for name in graph.free if name.endswith("_unobserved")]
@@ -328,8 +340,17 @@ class Joint:
             raise ValueError(f"The start of '{name}' must be finite, and whole if it is discrete.")
         return x.astype(int if self.is_discrete(name) else float)
 
+    def _prior_points(self, count: int, rng: np.random.Generator) -> NDArray:
+        try:
+            return self.compiled.draw(count, rng)
+        except ValueError:  # one extreme parent spoils a whole batch
+            if count == 1:
+                return np.ones((1, self.compiled.dimension))
+            halves = (count // 2, count - count // 2)
+            return np.vstack([self._prior_points(half, rng) for half in halves])
+
     def _near_prior(self, count: int, rng: np.random.Generator, moderate: bool) -> State:
-        points = self.compiled.draw(count, rng)
+        points = self._prior_points(count, rng)
         for name, block in self.compiled.blocks.items():
             if moderate and block.bounded and name not in self.intervals:
                 points[:, block.columns] = _MODERATE * np.tanh(points[:, block.columns] / _MODERATE)

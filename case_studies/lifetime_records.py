@@ -1,0 +1,137 @@
+"""Read failure times, survivors and inspections from a table."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..data import InputError, Table
+from ..models.light_bulbs import Lifetimes
+from .row_checks import first_bad_row, whole_numbers
+from .toolkit import TableOptions, option
+
+MOST_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class RecordOptions(TableOptions):
+    time: str | None = option(
+        None, "When a unit failed, was last seen working, or was inspected.", "COLUMN"
+    )
+    status: str | None = option(
+        None, "1 if the unit failed at that time, 0 if it was still working.", "COLUMN"
+    )
+    inspected: str | None = option(None, "How many units were inspected at that time.", "COLUMN")
+    failed: str | None = option(None, "How many of those had already failed.", "COLUMN")
+
+
+def _nothing() -> np.ndarray:
+    return np.zeros(0)
+
+
+@dataclass(frozen=True)
+class Records:
+    failures: np.ndarray = field(default_factory=_nothing)
+    survivors: np.ndarray = field(default_factory=_nothing)
+    """The times at which units were last seen working."""
+    inspections: np.ndarray = field(default_factory=_nothing)
+    inspected: np.ndarray = field(default_factory=_nothing)
+    failed: np.ndarray = field(default_factory=_nothing)
+    time_label: str = "time"
+
+    @property
+    def units(self) -> int:
+        return int(self.failures.size + self.survivors.size + self.inspected.sum())
+
+    @property
+    def times(self) -> np.ndarray:
+        return np.concatenate([self.failures, self.survivors, self.inspections])
+
+    def as_lifetimes(self) -> Lifetimes:
+        last_seen, still_working = np.unique(self.survivors, return_counts=True)
+        t, batch = self.inspections, np.arange(self.inspections.size)
+        low = np.concatenate([0 * t, t, last_seen])
+        high = np.concatenate([t, np.full(t.size + last_seen.size, np.inf)])
+        count = np.concatenate([self.failed, self.inspected - self.failed, still_working])
+        group = np.concatenate([batch, batch, t.size + np.arange(last_seen.size)])
+        return Lifetimes(self.failures, *(x[count > 0] for x in (low, high, count, group)))
+
+
+def read_records(table: Table, options: RecordOptions) -> tuple[Records, list[str]]:
+    """The records, and notes on how they were read."""
+    if len(table.rows) > MOST_ROWS:
+        raise InputError(
+            f"{table.origin} has {len(table.rows):,} rows; the limit is {MOST_ROWS:,}."
+        )
+    time, status, inspected, failed = _columns(table, options)
+    parts, notes, lines = {}, [*table.notes], []
+    if status or not inspected:
+        frame = table.select([time, status] if status else [time]).frame
+        seen = frame[status].to_numpy() if status else np.ones(len(frame))
+        first_bad_row(table, frame, ~np.isin(seen, (0, 1)), f"{status!r} must be 1 (failed) or 0")
+        at = frame[time].to_numpy()
+        first_bad_row(table, frame, at <= 0, f"{time!r} must be positive")
+        parts |= {"failures": at[seen == 1], "survivors": at[seen == 0]}
+        lines += list(frame.index)
+        notes.append(
+            f"Read {int(seen.sum())} failure times from {time!r}"
+            + (
+                f", and {int((seen == 0).sum())} units still working where {status!r} is 0."
+                if status
+                else "."
+            )
+        )
+    if inspected and failed:
+        frame = table.select([time, inspected, failed]).frame
+        at = frame[time].to_numpy()
+        first_bad_row(table, frame, at <= 0, f"{time!r} must be positive")
+        both = frame.index.isin(lines)
+        first_bad_row(table, frame, both, f"a row has either {status!r} or {inspected!r}, not both")
+        units, dead = (whole_numbers(table, frame, name) for name in (inspected, failed))
+        first_bad_row(table, frame, dead > units, f"{failed!r} exceeds {inspected!r}")
+        some = units > 0
+        parts |= {"inspections": at[some], "inspected": units[some], "failed": dead[some]}
+        lines += list(frame.index)
+        notes.append(
+            f"Read {units.sum()} units from {inspected!r}, each inspected once at {time!r}, of "
+            f"which {dead.sum()} had failed."
+        )
+    if dropped := sorted(set(table.lines) - set(lines)):
+        notes.append(
+            f"Dropped {len(dropped)} of {len(table.rows)} rows for a blank cell, the first at line "
+            f"{dropped[0]}."
+        )
+    return _informative(Records(**parts, time_label=time)), notes
+
+
+def _columns(
+    table: Table, options: RecordOptions
+) -> tuple[str, str | None, str | None, str | None]:
+    """Columns headed status, inspected or failed are used if no option names one of the three."""
+    roles = {"status": options.status, "inspected": options.inspected, "failed": options.failed}
+    headed = {name.casefold(): name for name in table.names}
+    chosen = roles if any(roles.values()) else {role: headed.get(role) for role in roles}
+    status, inspected, failed = (column and table.name_of(column) for column in chosen.values())
+    if bool(inspected) != bool(failed):
+        raise InputError(
+            "Inspections need both --inspected and --failed. A column with 1 for a failure at "
+            f"that very time goes in --status. {table.origin} has: {table.listing()}."
+        )
+    rest = [name for name in table.numeric_names if name not in (status, inspected, failed)]
+    if options.time is None and len(rest) != 1:
+        raise InputError(
+            "Name the column of times with --time, and say what happened then with --status, or "
+            f"--inspected and --failed. {table.origin} has: {table.listing()}."
+        )
+    return table.name_of(options.time or rest[0]), status, inspected, failed
+
+
+def _informative(records: Records) -> Records:
+    if not (records.failures.size or records.failed.any()):
+        raise InputError("No unit failed, so the data set no upper limit on the lifetime.")
+    if not (
+        records.failures.size
+        or records.survivors.size
+        or (records.failed < records.inspected).any()
+    ):
+        raise InputError("Every unit had failed by its inspection, so the data set no lower limit.")
+    return records
