@@ -25,7 +25,7 @@ from .toolkit import (
     with_error,
 )
 
-_Q_FUNCTIONS = 4
+_Q_FUNCTIONS = 3
 _FAMILY_COLOURS = (COLOURS["fit"], COLOURS["rival"], COLOURS["part"])
 
 
@@ -173,10 +173,10 @@ def _em_section(report: Report, found: Findings) -> None:
 def _em_figure(found: Findings) -> Figure:
     plain, path = found.plain, found.plain.path["theta"]
     figure, (left, right) = new_figure(1, 2, height=3.7, width_ratios=[3, 2])
-    grid = np.geomspace(0.85 * min(path[0], found.theta), 1.7 * max(path[0], found.theta), 48)
+    grid = np.geomspace(0.9 * min(path[0], found.theta), 1.5 * max(path[0], found.theta), 48)
     curve = plain.objective_at({"theta": grid})
     left.plot(grid, curve, color=COLOURS["data"], linewidth=2, label="log likelihood", zorder=3)
-    colours = [COLOURS[name] for name in ("fit", "rival", "part", "accent")]
+    colours = [COLOURS[name] for name in ("fit", "rival", "part")]
     for step, colour in zip(range(min(_Q_FUNCTIONS, len(path) - 1)), colours, strict=False):
         *bound, top = plain.lower_bound({"theta": np.r_[grid, path[step + 1]]}, step)
         left.plot(grid, bound, color=colour, linewidth=1.1, label=f"Q at step {step}")
@@ -207,7 +207,9 @@ def _posterior_section(report: Report, found: Findings) -> None:
     report.section("The posterior, from the same model")
     figure, axis = new_figure(height=2.7)
     ends = np.quantile(theta, [0.0005, 0.998])
-    axis.hist(theta, 50, ends, density=True, color=COLOURS["fit"], alpha=0.55, label="posterior")
+    axis.hist(
+        theta, 40, range=ends, density=True, color=COLOURS["fit"], alpha=0.55, label="posterior"
+    )
     if found.em.converged:
         grid, error = np.linspace(*ends, 200), found.em.standard_errors["theta"]
         label = "EM's estimate and standard error"

@@ -34,7 +34,7 @@ class Options(RecordOptions):
     )
     start: float | None = option(
         None,
-        "The mean from which EM starts. Default: a quarter of the answer.",
+        "The mean from which EM starts. Default: half the answer.",
         "TIME",
         positive=True,
     )
@@ -48,7 +48,7 @@ def analyse(options: Options, run: Run) -> Report:
 
     exponential = models["exponential"]
     direct = optimize(exponential, "mle", random_seed=run.seed_for("direct maximum"))
-    start = {"theta": options.start or direct.estimate["theta"] / 4}
+    start = {"theta": options.start or direct.estimate["theta"] / 2}
     plain = em(exponential, latent, initvals=start, accelerate=False, max_iterations=PLAIN_STEPS)
 
     fits = {}

@@ -43,6 +43,7 @@ class Interval:
 
     def log_mass(self, variable: Any) -> Any:
         """The log probability of each interval, from whichever tail keeps its digits."""
+        variable = unnamed(variable)  # or PyMC names each CDF, and a report would print them
         has_low, has_high = self.low > self.support[0], self.high < self.support[1]
         # An absent bound gets a harmless value, or its infinite slope would spoil the gradient.
         spare = np.where(has_low, self.low, np.where(has_high, self.high, 0.5))
@@ -60,6 +61,13 @@ class Interval:
     def log_likelihood(self, variable: Any) -> Any:
         """The probability of what was seen, with the variable integrated out."""
         return self.count * self.log_mass(variable) + self.log_ways / self.low.size
+
+
+def unnamed(variable: Any) -> Any:
+    """The variable's distribution, apart from the model."""
+    copy = variable.owner.clone().outputs[variable.index]
+    copy.name = None
+    return copy
 
 
 def _log_survival(variable: Any, x: NDArray) -> Any:

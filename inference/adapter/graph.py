@@ -12,6 +12,7 @@ from pytensor.graph import Apply, ancestors
 from pytensor.graph.traversal import toposort
 
 from ...declare import Interval, interval_of, role_of
+from ...declare.intervals import unnamed
 from ..errors import EvidenceError
 
 type Potentials = Mapping[str, Literal["prior", "likelihood"]]
@@ -179,8 +180,7 @@ def _truncated(variable: Any, interval: Interval) -> Any:
     # PyMC takes a lone bound to be finite throughout.
     lower = None if np.isinf(low).all() and np.isfinite(high).all() else low
     upper = None if np.isinf(high).all() and np.isfinite(low).all() else high
-    unnamed = variable.owner.clone().outputs[variable.index]
-    truncated = pm.Truncated.dist(unnamed, lower, upper, size=low.shape)
+    truncated = pm.Truncated.dist(unnamed(variable), lower, upper, size=low.shape)
     truncated.name = variable.name
     return truncated
 
