@@ -23,6 +23,7 @@ class WindowResult:
     search: LineSearch
     ladder: pd.DataFrame
     """``compare``'s table for the winner's shape and background, indexed by the count."""
+    ladder_notes: list[str]
     model: pm.Model
     lines: pd.DataFrame
     expected: np.ndarray
@@ -164,7 +165,8 @@ def _ladder_section(report: Report, windows: list[WindowResult]) -> None:
         "evidence",
         figure,
         "Left: the evidence with its standard error (often smaller than the marker), and the "
-        "probability of each count. The scale is logarithmic below \u221210. Right: its two parts.",
+        "probability of each count. The scale is logarithmic below \u221210. Right: what each line "
+        "gains and costs. The evidence rises for as long as the gain is the larger.",
     )
     probabilities = search.count_probabilities()[ladder.index]
     report.table(
@@ -182,7 +184,8 @@ def _ladder_section(report: Report, windows: list[WindowResult]) -> None:
             }
         ),
         "Each count has the same prior probability. P is summed over the shapes and backgrounds "
-        "that were fitted; the other columns are for the winning shape and background.",
+        "that were fitted; the other columns are for the winning shape and background. "
+        + " ".join(window.ladder_notes),
         dict.fromkeys(["log best fit", "log Occam factor", "AIC", "BIC"], ".1f")
         | {"log Z": "±se", "P(lines | data)": ".3f"},
     )
@@ -269,19 +272,14 @@ def _plot_ladder(axis: Any, window: WindowResult) -> None:
 
 
 def _plot_split(axis: Any, window: WindowResult) -> None:
-    change = window.ladder - window.ladder.loc[window.search.winner.count]
-    for column, label, style, colour in [
-        ("log_l_max", "best fit", "s--", "part"),
-        ("log_occam", "Occam factor", "^--", "rival"),
-        ("log_z", "evidence, their product", "o-", "fit"),
-    ]:
-        axis.plot(change.index, change[column], style, color=COLOURS[colour], label=label)
-    reach = (
-        1.5 * change.loc[change.index >= window.search.winner.count - 2, "log_occam"].abs().max()
-    )
-    reach = reach if reach > 0 else 10
-    axis.axhline(0, color=COLOURS["guide"], linewidth=0.8, zorder=0)
-    axis.set(title="Why it turns", xlabel="number of lines", ylabel="change in the log")
-    axis.set_ylim(-reach, reach)
-    axis.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axis.legend(loc="lower left")
+    step = window.ladder.diff().iloc[1:]
+    gain, cost = step["log_l_max"], -step["log_occam"]
+    axis.plot(step.index, gain, "s-", color=COLOURS["part"], label="gain in best fit")
+    axis.plot(step.index, cost, "^-", color=COLOURS["rival"], label="Occam penalty")
+    axis.set_yscale("symlog", linthresh=1, linscale=0.3)
+    axis.yaxis.set_major_formatter(ScalarFormatter())
+    axis.set(title="Why it turns", xlabel="line added", ylabel="change in the log")
+    axis.set_xlim(0.5, window.ladder.index[-1] + 0.5)
+    axis.set_ylim(bottom=min(0, *(1.2 * gain), *(1.2 * cost)))
+    axis.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axis.legend()

@@ -131,20 +131,16 @@ def count_lines(window: Window, label: str, options: Options, run: Run) -> Windo
         if fit.log_z + 4 * fit.se < fits[winner].log_z - CLOSE and candidate.count <= winner.count:
             run.side_fits.add(label + search.name(candidate))
 
-    ladder = compare({search.name(rung): fits[rung] for rung in search.ladder()}).table
-    ladder = ladder[["log_z", "se", "log_l_max", "log_occam", "aic", "bic"]].astype(float)
-    ladder.index = pd.Index([rung.count for rung in search.ladder()])
-    return _describe_winner(series, search, ladder, fits[winner], options, run)
+    return _describe_winner(series, search, fits, options, run)
 
 
 def _describe_winner(
-    series: Series,
-    search: LineSearch,
-    ladder: pd.DataFrame,
-    fit: Evidence,
-    options: Options,
-    run: Run,
+    series: Series, search: LineSearch, fits: dict[Candidate, Evidence], options: Options, run: Run
 ) -> WindowResult:
+    comparison = compare({search.name(rung): fits[rung] for rung in search.ladder()})
+    ladder = comparison.table.loc[:, ["log_z", "se", "log_l_max", "log_occam", "aic", "bic"]]
+    ladder.index = pd.Index([rung.count for rung in search.ladder()])
+    fit = fits[search.winner]
     model = build_model(series, search.winner, options)
     draws = posterior_draws(fit.idata, most=4000)
     some = posterior_draws(fit.idata, most=min(1000, 2_000_000 // series.x.size))
@@ -174,10 +170,18 @@ def _describe_winner(
             "component"
         ]
         components = np.median(np.take_along_axis(profiles, order[few, :, None], axis=1), axis=0)
-    background = np.median(curves["background"], axis=0)
-    typical_noise = np.broadcast_to(np.median(noise, axis=0), series.x.shape)
     return WindowResult(
-        series, search, ladder, model, lines, expected, background, components, typical_noise, check
+        series=series,
+        search=search,
+        ladder=ladder,
+        ladder_notes=comparison.notes,
+        model=model,
+        lines=lines,
+        expected=expected,
+        background=np.median(curves["background"], axis=0),
+        components=components,
+        noise=np.broadcast_to(np.median(noise, axis=0), series.x.shape),
+        check=check,
     )
 
 

@@ -24,16 +24,16 @@ class SimulatedSpectrum:
 
 
 FIVE_LINES = SimulatedSpectrum(
-    positions=(14.0, 33.0, 55.0, 58.5, 82.0),
-    amplitudes=(24.0, 11.0, 30.0, 22.0, 17.0),
-    width=5.0,
+    positions=(14.0, 33.0, 55.0, 56.8, 82.0),
+    amplitudes=(16.0, 8.0, 40.0, 28.0, 11.0),
+    width=2.5,
     background=5.0,
-    noise=1.0,
+    noise=0.2,
 )
 """The third and fourth lines are closer than their width, so the eye sees four."""
 
 
 def teaching_spectrum() -> tuple[np.ndarray, np.ndarray]:
     """x and y for one fixed draw from ``FIVE_LINES``."""
-    x = np.linspace(0, 100, 151)
+    x = np.linspace(0, 100, 201)
     return x, FIVE_LINES.draw(x, np.random.default_rng(0))

@@ -46,7 +46,7 @@ def add_diagnostics(report: Report, run: Run) -> None:
             pd.DataFrame(checks),
             "Goodness of fit of the winning model. Each p is the share of data sets simulated from "
             f"the fit that are at least as extreme as the real one; below {THRESHOLD} it fails. "
-            "The deviance is that of the best draw, and is chi-squared for Gaussian noise.",
+            "The deviance is that of the average fit: chi-squared for Gaussian noise.",
             dict.fromkeys(checks[0], ".3f") | {"deviance": ".1f"},
         )
     if run.fits:

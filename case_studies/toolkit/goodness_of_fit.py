@@ -44,7 +44,7 @@ class FitCheck:
     p_values: dict[str, float]
     """For each statistic, the share of simulated data sets at least as extreme as the real one."""
     deviance: float
-    """The least sum of squared residuals over the draws: chi-squared, for Gaussian noise."""
+    """The sum of the squares of ``residuals``: chi-squared, for Gaussian noise."""
     points: int
     residuals: np.ndarray
     """Each point's residual in standard deviations, averaged over the draws."""
@@ -72,19 +72,19 @@ def check_residuals(
     points = residuals(np.zeros(1, dtype=int))[0].shape[1]
     names = [name for name in _STATISTICS if ordered or name != "neighbour correlation"]
     exceeded = dict.fromkeys(names, 0)
-    total, deviance = np.zeros(points), np.inf
+    total = np.zeros(points)
     indices = rng.permutation(max(draws, _SIMULATIONS))[:_SIMULATIONS] % draws
     batches = min(_SIMULATIONS, 1 + _SIMULATIONS * points // _VALUES_PER_BATCH)
     for batch in np.array_split(indices, batches):
         real, simulated = residuals(batch)
         total += real.sum(axis=0)
-        deviance = min(deviance, float((real**2).sum(axis=1).min()))
         for name in names:
             statistic = _STATISTICS[name].of
             exceeded[name] += int((statistic(simulated) >= statistic(real)).sum())
     p_values = {name: count / _SIMULATIONS for name, count in exceeded.items()}
     problems = tuple(_STATISTICS[name].complaint for name in names if p_values[name] < THRESHOLD)
-    return FitCheck(p_values, deviance, points, total / _SIMULATIONS, problems)
+    mean = total / _SIMULATIONS
+    return FitCheck(p_values, float(mean @ mean), points, mean, problems)
 
 
 def check_measurements(
