@@ -84,16 +84,15 @@ def _by_bridging(
     result, weights = _plain_bridge(population, particles, target_se)
     estimates = {"trace": result.estimate, "importance": importance(weights)}
     shape = pareto_shape(weights)
-    if result.se > target_se and not monitor.expired:
-        if result.overlap < 0.3 and model.has_gradient and model.dimension > _MOST_AXES_TO_RESAMPLE:
+    if result.se > 1.25 * target_se and not monitor.expired:
+        if model.has_gradient and model.dimension > _MOST_AXES_TO_RESAMPLE:
             sides = [particles.points[half] for half in halves(len(particles))]
             crossing = Crossing.tuned(target, [guide.metric for guide in guides], few.points, rng)
-            result = annealed_bridge(crossing, sides, target_se, MOST_WORK, rng, monitor, _BATCHES)[
-                0
-            ]
+            more = annealed_bridge(crossing, sides, target_se, MOST_WORK, rng, monitor, _BATCHES)[0]
         else:
-            result = refine(population, target_se, MOST_WORK, monitor).bridge
-        if result.estimate.distance(estimates["trace"]) > 4 and estimates["trace"].se < 0.2:
+            more = refine(population, target_se, MOST_WORK, monitor).bridge
+        result = more if more.se < result.se or result.crossings < 50 else result
+        if more.estimate.distance(estimates["trace"]) > 4 and estimates["trace"].se < 0.2:
             problems.append(
                 f"The trace alone gives {with_error(*estimates['trace'])}, and further sampling "
                 "disagrees, so the trace has not covered the posterior. Leave out idata=."

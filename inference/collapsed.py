@@ -16,7 +16,7 @@ from scipy import special
 
 from .adapter import CompiledModel, Terms
 from .adapter.linear import LinearBlock, linear_block
-from .batch.rules import cholesky
+from .batch.algebra import cholesky
 from .gaussian import squared_norms
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)

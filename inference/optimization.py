@@ -2,7 +2,7 @@
 
 Both are maxima over the variables' own values, so no Jacobian enters. The starts come from a quick
 tempered run, which finds basins that draws from the prior would not. The best tops are polished in
-the metric of their own curvature.
+the metric of their own curvature. A model with very many unknowns gets one preconditioned climb.
 """
 
 import math
@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 
 from . import smc
 from .adapter import CompiledModel, ModelGraph, Potentials, audit, compile_graph, read_model
+from .adapter.large import hyperparameters, starting_point
+from .ascent import ascend, begin, finished, is_large
 from .climb import Objective, by_differences, climb, local_gaussian
 from .draws import labelled, points_of_trace
 from .gaussian import DENSE_LIMIT, Gaussian
@@ -89,6 +91,8 @@ def maximise(
     centred, rng = model.recentred(1.0), stream(entropy, 0)
     if not model.dimension:
         return _optimum(centred, goal, np.zeros(0), True, [])
+    if is_large(model):
+        return _maximise_large(centred, goal, idata, rng, monitor)
     if idata is None:
         state = temper(model, quick_settings(model), entropy, Meter(), monitor)[0]
         source = model.recentred(state.centring)
@@ -117,6 +121,28 @@ def maximise(
         "and this is at best a local one. Bound that variable, or sample the posterior instead."
     )
     return replace(_optimum(centred, goal, top, converged, [problem]), unbounded=True)
+
+
+def _maximise_large(
+    model: CompiledModel, goal: Goal, idata: Any, rng: np.random.Generator, monitor: Monitor
+) -> Optimum:
+    """One preconditioned climb, from the middle of the prior or of ``idata``."""
+    if idata is None:
+        start = starting_point(model, rng)
+    else:
+        start = np.nanmedian(points_of_trace(model, idata, rng), axis=(0, 1))
+    moving = np.ones(model.dimension, bool)
+    objective = natural_objective(Target(model), goal, Gaussian.diagonal(start, moving))
+    here = ascend(begin(objective, start, moving), list(model.blocks.values()), 1e-5, rng, monitor)
+    top, converged = finished(here, 1e-8 * model.dimension, monitor)
+    scales = ", ".join(repr(model.name_of(column)) for column in hyperparameters(model))
+    problem = (
+        f"This is the joint maximum over {scales} and very many other unknowns, which can put a "
+        "scale far from its posterior. log_evidence integrates the others out first: see the "
+        "group 'mode' of its idata."
+    )
+    found = _optimum(model, goal, top.point, converged, [])
+    return replace(found, problems=found.problems + [problem] * bool(scales))
 
 
 def quick_settings(model: CompiledModel) -> smc.Settings:
@@ -191,12 +217,12 @@ def _collapsing_scale(
     rows, origin = np.arange(len(columns)), np.median(points, axis=0)
     current, heights = np.tile(top, (len(rows), 1)), np.full(len(rows), height)
     fixed = np.eye(model.dimension, dtype=bool)[columns]
-    for distance in (2.0, 4.0, 7.0, 11.0, 16.0, 20.0):
+    for distance in range(1, 13):
         current[fixed] = origin[columns[rows]] + signs[rows] * distance
         before = heights
         current, heights = _profile(objective, current, fixed, metric.scale)
         # A row that has fallen far below the top, or has levelled off, will not overtake it.
-        alive = (heights > height - 60) & ((distance < 11) | (heights > before + 0.5))
+        alive = (heights > height - 60) & ((distance < 9) | (heights > before + 0.5))
         if not alive.any():
             return None
         rows, current, heights, fixed = rows[alive], current[alive], heights[alive], fixed[alive]

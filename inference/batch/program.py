@@ -23,7 +23,7 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 
-from . import fallback
+from . import algebra, fallback, indexing  # noqa: F401  (importing a rule registers it)
 from .elementwise import operation_of, widest
 from .fusion import Shapes, Step, fuse
 from .lowering import lower

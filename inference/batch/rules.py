@@ -16,21 +16,16 @@ from numpy.typing import NDArray
 from pytensor.compile.ops import ViewOp
 from pytensor.conditional.op import IfElse
 from pytensor.raise_op import CheckAndRaise
-from pytensor.tensor import basic, extra_ops, math, subtensor
+from pytensor.tensor import basic, extra_ops, math
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
-from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
-from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, SpecifyShape
-from pytensor.tensor.sort import SortOp
-from scipy import sparse
+from pytensor.tensor.sort import ArgSortOp, SortOp
 
 from .elementwise import operand_types, operation_of, widest
 
 type Rule = Callable[..., Any] | None
-
-_SMALL_MATRIX = 24  # above this order, LAPACK on one matrix at a time is faster
 
 
 class RaggedError(Exception):
@@ -63,6 +58,12 @@ def to_common_batch(*values: NDArray) -> list[NDArray]:
 
 @singledispatch
 def rule_for(op: Any, site: Site) -> Rule:
+    return None
+
+
+@singledispatch
+def stacked_rule_for(op: Any, site: Site) -> Rule:
+    """The rule for ``op`` inside a ``Blockwise``, whose inputs have leading axes of their own."""
     return None
 
 
@@ -101,9 +102,11 @@ def _reduce(op: CAReduce, site: Site) -> Rule:
         "AND": np.logical_and,
         "OR": np.logical_or,
     }.get(type(op.scalar_op).__name__)
+    axes = reduced_axes(op, len(site.shapes[0]))
+    if isinstance(op, math.ProdWithoutZeros):
+        return lambda x: np.where(x.any(axis=axes), np.where(x == 0, 1, x).prod(axis=axes), 0)
     if ufunc is None:
         return None
-    axes = reduced_axes(op, len(site.shapes[0]))
     dtype = widest(site.node.outputs[0].type.dtype)
     return lambda x: ufunc.reduce(x, axis=axes, dtype=dtype)
 
@@ -115,12 +118,20 @@ def _accumulate(op: extra_ops.CumOp, site: Site) -> Rule:
 
 
 @rule_for.register
-def _sort(op: SortOp, site: Site) -> Rule:
+def _argmax(op: math.Argmax, site: Site) -> Rule:
+    axes = reduced_axes(op, len(site.shapes[0]))
+    return (lambda x: x.argmax(axis=axes[0])) if len(axes) == 1 else None
+
+
+@rule_for.register(SortOp)
+@rule_for.register(ArgSortOp)
+def _sort(op: Any, site: Site) -> Rule:
     axis = getattr(op, "axis", None)
     axis = int(site.required(1)[0] if axis is None else axis) % len(site.shapes[0])
-    return lambda x, *_: np.sort(x, axis=axis)
+    return lambda x, *_: (np.sort if isinstance(op, SortOp) else np.argsort)(x, axis=axis)
 
 
+@stacked_rule_for.register(ViewOp)
 @rule_for.register(ViewOp)
 @rule_for.register(basic.TensorFromScalar)
 @rule_for.register(basic.ScalarFromTensor)
@@ -193,172 +204,6 @@ def _diagonal(op: basic.ExtractDiag, site: Site) -> Rule:
     return lambda x: x.diagonal(op.offset, op.axis1, op.axis2).swapaxes(-1, -2)
 
 
-def _positions(op: Any, site: Site, start: int) -> NDArray:
-    """Where in the flattened array each indexed element lies."""
-    index = subtensor.unflatten_index_variables(site.fixed[start:], op.idx_list)
-    return np.asarray(np.arange(int(np.prod(site.shapes[0]))).reshape(site.shapes[0])[index])
-
-
-def _basic_index(op: Any, site: Site, start: int) -> tuple[Any, ...]:
-    return subtensor.unflatten_index_variables([int(i) for i in site.fixed[start:]], op.idx_list)
-
-
-def _refuse_ragged_index(op: Any, site: Site, start: int) -> None:
-    for position, varies in enumerate(site.varies[start:]):
-        is_mask = site.node.inputs[start + position].type.dtype == "bool"
-        if varies and (is_mask or position not in op.idx_list):
-            raise RaggedError
-
-
-@rule_for.register(subtensor.Subtensor)
-@rule_for.register(subtensor.AdvancedSubtensor)
-def _take(op: Any, site: Site) -> Rule:
-    if any(site.varies[1:]):
-        _refuse_ragged_index(op, site, 1)
-        return _take_varying(op, site)
-    if isinstance(op, subtensor.Subtensor):
-        index = _basic_index(op, site, 1)
-        return lambda x, *_: x[index]
-    positions = _positions(op, site, 1)
-    return lambda x, *_: x.reshape(-1, x.shape[-1]).take(positions, axis=0)
-
-
-def _take_varying(op: Any, site: Site) -> Rule:
-    """Index by a discrete variable. An index out of range gives NaN, which the audit reports."""
-    indexed = [axis for axis, entry in enumerate(op.idx_list) if isinstance(entry, int)]
-    whole = [entry == slice(None) for entry in op.idx_list]
-    if len(indexed) + sum(whole) != len(whole) or indexed[-1] - indexed[0] != len(indexed) - 1:
-        return None
-    if any(value.type.dtype == "bool" for value in site.node.inputs[1:]):
-        return None
-    first, lengths = indexed[0], [site.shapes[0][axis] for axis in indexed]
-
-    def take(x: NDArray, *indices: NDArray) -> NDArray:
-        pairs = list(zip(np.broadcast_arrays(*indices), lengths, strict=True))
-        inside = np.all([(-length <= i) & (i < length) for i, length in pairs], axis=0)
-        moved = np.moveaxis(x, [*indexed, -1], range(len(indexed) + 1))
-        taken = moved[(*(i % length for i, length in pairs), np.arange(x.shape[-1]))]
-        rank = inside.ndim
-        if x.dtype.kind == "f" and not inside.all():
-            taken = np.where(
-                inside.reshape(inside.shape + (1,) * (taken.ndim - rank)), taken, np.nan
-            )
-        return np.moveaxis(taken, range(rank), [*range(first, first + rank - 1), -1])
-
-    return take
-
-
-@rule_for.register(subtensor.IncSubtensor)
-@rule_for.register(subtensor.AdvancedIncSubtensor)
-def _put(op: Any, site: Site) -> Rule:
-    if any(site.varies[2:]):
-        _refuse_ragged_index(op, site, 2)
-        return None
-    dtype = widest(site.node.outputs[0].type.dtype)
-    if isinstance(op, subtensor.IncSubtensor):
-        index = _basic_index(op, site, 2)
-
-        def put(x: NDArray, y: NDArray, *_: NDArray) -> NDArray:
-            result = np.array(to_common_batch(x, y)[0], dtype=dtype, order="C")
-            result[index] = y if op.set_instead_of_inc else result[index] + y
-            return result
-
-        return put
-    positions, size = _positions(op, site, 2), int(np.prod(site.shapes[0]))
-    flat, count = positions.ravel(), positions.size
-    adder = sparse.csr_array((np.ones(count, dtype), (flat, np.arange(count))), (size, count))
-
-    def scatter(x: NDArray, y: NDArray, *_: NDArray) -> NDArray:
-        x, y = to_common_batch(x, y)
-        batch = x.shape[-1]
-        rows = np.broadcast_to(y, (*positions.shape, batch)).reshape(count, batch)
-        if not (op.set_instead_of_inc or op.ignore_duplicates):
-            return x + (adder @ rows).reshape(x.shape)
-        result = np.array(x, dtype=dtype, order="C").reshape(size, batch)
-        result[flat] = rows if op.set_instead_of_inc else result[flat] + rows
-        return result.reshape(x.shape)
-
-    return scatter
-
-
-@rule_for.register
-def _product(op: math.Dot, site: Site) -> Rule:
-    dtype = widest(site.node.outputs[0].type.dtype)
-    if site.node.inputs[0].type.ndim == 2 and site.node.inputs[1].type.ndim == 2:
-        (rows, inner), (_, columns) = site.shapes
-        if not site.varies[0]:
-            left = site.fixed[0].astype(dtype)
-            return lambda _, y: (left @ y.reshape(inner, -1)).reshape(rows, columns, y.shape[-1])
-        if not site.varies[1]:
-            right = np.ascontiguousarray(site.fixed[1].T, dtype=dtype)
-            return lambda x, _: right @ x
-        if min(rows, inner, columns) > 8:
-            return lambda x, y: np.moveaxis(_batch_first(x) @ _batch_first(y), 0, -1)
-    return lambda x, y: np.einsum("...ijb,...jkb->...ikb", *to_common_batch(x, y))
-
-
-def _batch_first(x: NDArray) -> NDArray:
-    return np.ascontiguousarray(np.moveaxis(x, -1, 0))
-
-
-def cholesky(x: NDArray) -> NDArray:
-    """The lower factor of each matrix, a column at a time. NaN where there is none."""
-    lower = np.zeros(x.shape)
-    for j in range(x.shape[-2]):
-        done = np.einsum("...ikb,...kb->...ib", lower[..., j:, :j, :], lower[..., j, :j, :])
-        column = x[..., j:, j, :] - done
-        lower[..., j:, j, :] = column / np.sqrt(column[..., :1, :])
-    return lower
-
-
-@rule_for.register
-def _cholesky(op: Cholesky, site: Site) -> Rule:
-    if site.shapes[0][-1] > _SMALL_MATRIX:
-        return None
-    return cholesky if op.lower else lambda x: cholesky(x.swapaxes(-2, -3)).swapaxes(-2, -3)
-
-
-@rule_for.register
-def _substitute(op: SolveTriangular, site: Site) -> Rule:
-    order = site.shapes[0][-1]
-
-    def solve(a: NDArray, b: NDArray) -> NDArray:
-        b = b[..., None, :] if op.b_ndim == 1 else b
-        leading = np.broadcast_shapes(a.shape[:-3], b.shape[:-3])
-        x = np.empty((*leading, *b.shape[-3:-1], max(a.shape[-1], b.shape[-1])))
-        a = to_common_batch(a, x)[0]
-        for i in range(order) if op.lower else reversed(range(order)):
-            known = slice(0, i) if op.lower else slice(i + 1, order)
-            done = np.einsum("...kb,...kjb->...jb", a[..., i, known, :], x[..., known, :, :])
-            pivot = 1.0 if op.unit_diagonal else a[..., i, i, None, :]
-            x[..., i, :, :] = (b[..., i, :, :] - done) / pivot
-        return x[..., 0, :] if op.b_ndim == 1 else x
-
-    few_columns = op.b_ndim == 1 or site.shapes[1][-1] <= 4
-    return solve if order <= _SMALL_MATRIX or few_columns else None
-
-
-_GATHERS = (subtensor.Subtensor, subtensor.AdvancedSubtensor, Reshape, basic.ExtractDiag)
-
-
-def _gathered(node: Any, shape: tuple[int, ...], others: list[Any]) -> NDArray:
-    """For an operation that only moves elements: where each element of its result came from."""
-    op, result = node.op, [[None]]
-    arrays = [np.arange(int(np.prod(shape))).reshape(shape), *others]
-    leading = np.broadcast_shapes(*(x.shape[: op.batch_ndim(node)] for x in arrays))
-    arrays = [np.broadcast_to(x, leading + x.shape[len(leading) :]) for x in arrays]
-    core, pieces = op._create_dummy_core_node(node.inputs), []
-    for index in np.ndindex(leading):
-        op.core_op.perform(core, [x[index] for x in arrays], result)
-        pieces.append(result[0][0])
-    return np.reshape(pieces, leading + np.shape(pieces[0]))
-
-
 @rule_for.register
 def _blockwise(op: Blockwise, site: Site) -> Rule:
-    if isinstance(op.core_op, Cholesky | SolveTriangular | math.Dot | ViewOp):
-        return rule_for(op.core_op, site)
-    if isinstance(op.core_op, _GATHERS) and not any(site.varies[1:]):
-        positions = _gathered(site.node, site.shapes[0], site.fixed[1:])
-        return lambda x, *_: x.reshape(-1, x.shape[-1]).take(positions, axis=0)
-    return None
+    return stacked_rule_for(op.core_op, site)

@@ -1,0 +1,72 @@
+"""Batch rules for matrix products, Cholesky factors and triangular solves."""
+
+import numpy as np
+from numpy.typing import NDArray
+from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
+from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
+from pytensor.tensor.math import Dot
+
+from .elementwise import widest
+from .rules import Rule, Site, rule_for, stacked_rule_for, to_common_batch
+
+_SMALL_MATRIX = 24  # above this order, LAPACK on one matrix at a time is faster
+
+
+@rule_for.register(Dot)
+@stacked_rule_for.register(Dot)
+def _product(op: Dot, site: Site) -> Rule:
+    dtype = widest(site.node.outputs[0].type.dtype)
+    if site.node.inputs[0].type.ndim == 2 and site.node.inputs[1].type.ndim == 2:
+        (rows, inner), (_, columns) = site.shapes
+        if not site.varies[0]:
+            left = site.fixed[0].astype(dtype)
+            return lambda _, y: (left @ y.reshape(inner, -1)).reshape(rows, columns, y.shape[-1])
+        if not site.varies[1]:
+            right = np.ascontiguousarray(site.fixed[1].T, dtype=dtype)
+            return lambda x, _: right @ x
+        if min(rows, inner, columns) > 8:
+            return lambda x, y: np.moveaxis(_batch_first(x) @ _batch_first(y), 0, -1)
+    return lambda x, y: np.einsum("...ijb,...jkb->...ikb", *to_common_batch(x, y))
+
+
+def _batch_first(x: NDArray) -> NDArray:
+    return np.ascontiguousarray(np.moveaxis(x, -1, 0))
+
+
+def cholesky(x: NDArray) -> NDArray:
+    """The lower factor of each matrix, a column at a time. NaN where there is none."""
+    lower = np.zeros(x.shape)
+    for j in range(x.shape[-2]):
+        done = np.einsum("...ikb,...kb->...ib", lower[..., j:, :j, :], lower[..., j, :j, :])
+        column = x[..., j:, j, :] - done
+        lower[..., j:, j, :] = column / np.sqrt(column[..., :1, :])
+    return lower
+
+
+@rule_for.register(Cholesky)
+@stacked_rule_for.register(Cholesky)
+def _cholesky(op: Cholesky, site: Site) -> Rule:
+    if site.shapes[0][-1] > _SMALL_MATRIX:
+        return None
+    return cholesky if op.lower else lambda x: cholesky(x.swapaxes(-2, -3)).swapaxes(-2, -3)
+
+
+@rule_for.register(SolveTriangular)
+@stacked_rule_for.register(SolveTriangular)
+def _substitute(op: SolveTriangular, site: Site) -> Rule:
+    order = site.shapes[0][-1]
+
+    def solve(a: NDArray, b: NDArray) -> NDArray:
+        b = b[..., None, :] if op.b_ndim == 1 else b
+        leading = np.broadcast_shapes(a.shape[:-3], b.shape[:-3])
+        x = np.empty((*leading, *b.shape[-3:-1], max(a.shape[-1], b.shape[-1])))
+        a = to_common_batch(a, x)[0]
+        for i in range(order) if op.lower else reversed(range(order)):
+            known = slice(0, i) if op.lower else slice(i + 1, order)
+            done = np.einsum("...kb,...kjb->...jb", a[..., i, known, :], x[..., known, :, :])
+            pivot = 1.0 if op.unit_diagonal else a[..., i, i, None, :]
+            x[..., i, :, :] = (b[..., i, :, :] - done) / pivot
+        return x[..., 0, :] if op.b_ndim == 1 else x
+
+    few_columns = op.b_ndim == 1 or site.shapes[1][-1] <= 4
+    return solve if order <= _SMALL_MATRIX or few_columns else None

@@ -1,0 +1,157 @@
+"""The number is the probability of the data under the prior that the author meant."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from bayeszoo.declare import likelihood_term, prior_constraint, prior_term, shared_improper
+from bayeszoo.evidence import EvidenceError, bayes_factor, log_evidence
+from checks import assert_right
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pymc.distributions import transforms
+from pytensor.compile.ops import wrap_py
+from reference import traps
+from scipy import integrate, special, stats
+
+
+@pytest.mark.parametrize(("role", "truth"), [("prior", -1.09647), ("likelihood", -1.78962)])
+def test_a_potential_means_what_it_is_declared_to(role, truth):
+    fit = log_evidence(traps.undeclared_potential(), potentials={"positive": role}, random_seed=0)
+    assert_right(fit, truth)
+
+
+def test_marks_and_the_model_context():
+    with pm.Model():
+        x = pm.Normal("x")
+        prior_constraint("positive", x > 0)
+        likelihood_term("y", pm.logp(pm.Normal.dist(x), 1.0))
+        assert_right(log_evidence(random_seed=0), -1.09647)
+
+
+def test_ordering_unlike_priors_is_renormalised_by_simulation():
+    with pm.Model() as model:
+        x = pm.Normal("x", [1.0, -2.0], transform=transforms.ordered, initval=[0.0, 1.0])
+        pm.Normal("y", x, observed=[0.0, 0.0])
+    kept = stats.norm.logcdf(-1.5) - stats.norm.logcdf(-3 / np.sqrt(2))
+    fit = log_evidence(model, random_seed=0)
+    assert_right(fit, stats.norm.logpdf([1, -2], 0, np.sqrt(2)).sum() + kept)
+
+
+def test_one_constant_renormalises_a_hierarchy():
+    with pm.Model() as model:
+        x = pm.Normal("x", pm.Normal("mean", -1), default_transform=transforms.log)
+        pm.Normal("y", x, observed=1.0)
+    kept = integrate.quad(lambda x: stats.norm.pdf(x, -1, np.sqrt(2)) * stats.norm.pdf(x, 1), 0, 20)
+    assert_right(
+        log_evidence(model, random_seed=0), np.log(kept[0] / stats.norm.cdf(-np.sqrt(0.5)))
+    )
+
+
+def test_flat_prior_made_proper_by_a_term():
+    with pm.Model() as model:
+        x = pm.Flat("x")
+        prior_term("shape", -0.5 * x**2)
+        pm.Normal("y", x, observed=1.0)
+    assert_right(log_evidence(model, random_seed=0), stats.norm.logpdf(1, 0, np.sqrt(2)))
+
+
+@pytest.mark.parametrize(
+    "term", [lambda x: -pt.log(x), lambda x: pt.switch(x > 1, 0.0, -np.inf), lambda x: -pt.log1p(x)]
+)
+def test_flat_prior_left_improper_by_a_term(term):
+    with pm.Model() as model:
+        x = pm.HalfFlat("x")
+        prior_term("shape", term(x))
+        pm.Normal("y", 0, x, observed=[1.0, 2.0, 3.0])
+    with pytest.raises(EvidenceError, match="'x' has an improper prior"):
+        log_evidence(model)
+
+
+def test_an_improper_prior_must_be_shared_by_both():
+    models = []
+    for prior in (lambda: shared_improper(pm.Flat("x")), lambda: pm.Normal("x")):
+        with pm.Model() as model:
+            pm.Normal("y", prior(), observed=1.0)
+        models.append(model)
+    with pytest.raises(EvidenceError, match="does not cancel"):
+        bayes_factor(*models)
+
+
+@pytest.mark.parametrize("child", ["observed", "Normal", "Gamma", "Weibull"])
+def test_an_invalid_parameter_over_real_mass_is_refused(child):
+    with pm.Model() as model:
+        rate = pm.Normal("rate", 1.5)
+        if child == "observed":
+            pm.Poisson("child", rate, observed=2)
+        else:
+            pm.Normal("y", getattr(pm, child)("child", 1.0, rate), observed=1.0)
+    with pytest.raises(EvidenceError, match="'child'"):
+        log_evidence(model)
+
+
+def test_overflow_in_a_vague_prior_is_no_fault():
+    with pm.Model() as model:
+        pm.Poisson("y", pt.exp(pm.Normal("log_rate", 0, 1000)), observed=7)
+    assert_right(log_evidence(model, random_seed=0), stats.norm.logpdf(2, 0, 1000) - np.log(7))
+
+
+def test_impossible_data_have_zero_evidence():
+    with pm.Model() as model:
+        pm.Exponential("y", pm.HalfNormal("rate"), observed=-1.0)
+    fit = log_evidence(model)
+    assert fit.log_z == -np.inf and "impossible" in fit.problems[0]
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+def test_a_partly_observed_vector_integrates_out():
+    cov = np.array([[1.0, 0.6], [0.6, 2.0]])
+    with pm.Model() as model:
+        pm.MvNormal("y", pm.Normal("x", shape=2), cov, observed=np.array([np.nan, 1.5]))
+    assert_right(log_evidence(model, random_seed=0), stats.norm.logpdf(1.5, 0, np.sqrt(3)))
+
+
+def test_an_unbounded_discrete_variable():
+    with pm.Model() as model:
+        pm.Binomial("y", pm.Poisson("n", 30), 0.2, observed=9)
+    assert_right(log_evidence(model, random_seed=0), stats.poisson.logpmf(9, 6))
+
+
+def test_labels_with_numbered_names_count_their_orders():
+    x, centres = np.linspace(0, 10, 80), np.array([1.5, 4.0, 6.0, 8.5])
+    y = 9 * np.exp(-((x - centres[:, None]) ** 2) / 0.08).sum(axis=0)
+    with pm.Model() as model:
+        lines = [pt.exp(-((x - pm.Uniform(f"centre_{i}", 0, 10)) ** 2) / 0.08) for i in range(4)]
+        pm.Normal("y", 9 * sum(lines), observed=y)
+    grid, truth = np.linspace(-0.3, 0.3, 601), stats.norm.logpdf(0) * 80 + special.gammaln(5)
+    for centre in centres:
+        shapes = 9 * np.exp(-((x - centre - grid[:, None]) ** 2) / 0.08)
+        truth += np.log(np.exp(-0.5 * ((shapes - shapes[300]) ** 2).sum(axis=1)).sum() * 1e-3 / 10)
+    fit = log_evidence(model, random_seed=0)
+    assert_right(fit, truth)
+    assert fit.diagnostics["label_orders"] == 24
+
+
+def test_python_likelihood_without_a_gradient_is_counted():
+    calls = []
+
+    @wrap_py(itypes=[pt.dvector], otypes=[pt.dscalar])
+    def black_box(x):
+        calls.append(1)
+        return np.array(-0.5 * np.sum((x - 1) ** 2) - np.log(2 * np.pi))
+
+    with pm.Model() as model:
+        pm.Potential("likelihood", black_box(pm.Normal("x", shape=2)))
+    fit = log_evidence(model, random_seed=0)
+    assert_right(fit, 2 * stats.norm.logpdf(1, 0, np.sqrt(2)))
+    assert abs(len(calls) - fit.n_evaluations) <= 2
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(st.floats(-15, 15), st.floats(-4, 2), st.floats(-6, 6))
+def test_normal_mean_in_any_units(log_unit, log_noise, score):
+    unit, noise = 10.0**log_unit, 10.0 ** (log_unit + log_noise)
+    spread = np.hypot(unit, noise)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", 0, unit), noise, observed=score * spread)
+    assert_right(log_evidence(model, random_seed=0), stats.norm.logpdf(score * spread, 0, spread))
