@@ -27,6 +27,7 @@ from .matrix_free import by_matrix_free_laplace
 from .nested import by_nesting
 from .prior_mass import integrate_exactly, prior_mass
 from .result import Basis, Estimate, Evidence, Finding, Split
+from .sandwich import by_laplace_or_sandwich, by_sandwich
 from .tempered import by_tempering
 from .trace import from_trace
 
@@ -36,18 +37,18 @@ type Estimator = Callable[[CompiledModel, float, list[int], Monitor], Finding]
 _MOST_FOR_TEMPERING = 2000  # unknowns
 
 
-def _by_size(limit: int, usual: Estimator) -> Estimator:
+def _by_size(limit: int, usual: Estimator, large: Estimator) -> Estimator:
     def estimator(model: CompiledModel, *arguments: Any) -> Finding:
-        return (by_matrix_free_laplace if is_large(model, limit) else usual)(model, *arguments)
+        return (large if is_large(model, limit) else usual)(model, *arguments)
 
     return estimator
 
 
 _ESTIMATORS: dict[str, Estimator] = {
-    "auto": _by_size(_MOST_FOR_TEMPERING, by_tempering),
+    "auto": _by_size(_MOST_FOR_TEMPERING, by_tempering, by_laplace_or_sandwich),
     "smc": by_tempering,
-    "bridge": by_tempering,
-    "laplace": _by_size(LARGE, by_laplace),
+    "bridge": _by_size(LARGE, by_tempering, by_sandwich),
+    "laplace": _by_size(LARGE, by_laplace, by_matrix_free_laplace),
     "nested": by_nesting,
 }
 
@@ -69,8 +70,8 @@ def log_evidence(
     Args:
         model: Any PyMC model. Inside ``with pm.Model()`` it may be left out.
         method: ``"auto"`` is exact where nothing needs sampling, bridges from ``idata`` if that is
-            given, and is otherwise ``"smc"``, or past 2,000 unknowns ``"laplace"``, which past 500
-            forms no matrix.
+            given, and is otherwise ``"smc"``, or past 2,000 unknowns ``"laplace"`` and then, if the
+            posterior is not Gaussian, ``"bridge"``. Past 500 those two form no matrix.
         target_se: The standard error of the log evidence to work towards.
         idata: Posterior draws of this model, from PyMC, nutpie or NumPyro.
         potentials: ``"prior"`` or ``"likelihood"`` for each undeclared ``pm.Potential``, by name.

@@ -1,0 +1,157 @@
+"""The evidence of a large model whose posterior is not Gaussian, squeezed between two bounds.
+
+Hamiltonian chains first find the posterior, scales included. Annealing from a Gaussian to it then
+gives a log Z that is too low on average, and annealing back from its draws one that is too high
+(Grosse, Ghahramani and Adams 2015). Where the two sets of weights overlap they are bridged. Where
+they do not, the estimate is midway, and two standard errors reach either bound.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..inference.adapter import CompiledModel
+from ..inference.ascent import ascend
+from ..inference.batch import in_parallel
+from ..inference.curvature import Expansion
+from ..inference.hamiltonian import EXACT_UP_TO, Chains, restarted, warmed_up
+from ..inference.monitor import Monitor, stream
+from ..inference.moves import leapfrog_steps
+from .bridge import bridge
+from .matrix_free import KEPT_NUMBERS, LargeFit, laplace_at_peak
+from .result import Estimate, Finding
+
+_WORK = 6e9  # passes over elements, for the draws and again for the annealing
+_FEWEST_DRAWS, _MOST_DRAWS, _FEWEST_RUNGS = 24, 100, 32
+
+
+def by_laplace_or_sandwich(
+    model: CompiledModel, target_se: float, entropy: list[int], monitor: Monitor
+) -> Finding:
+    """Laplace's method, and sampling if that finds the posterior not to be Gaussian."""
+    fit = LargeFit.begun(model, stream(entropy, 0, 7), monitor)
+    laplace = laplace_at_peak(fit, target_se, monitor)
+    if laplace.diagnostics["gaussian"] or monitor.expired:
+        return laplace
+    found = _sandwich(fit, target_se, monitor)
+    found.estimates = laplace.estimates | found.estimates
+    # Where the expansion is nearly exact, its next term beats what annealing can afford.
+    second = laplace.estimates["second order"]
+    if laplace.estimate.se < np.inf and second.se < found.estimate.se < 10 * laplace.estimate.se:
+        agree = second.distance(found.estimate) < 2
+        found = replace(found, method="laplace", estimate=second) if agree else found
+    return found
+
+
+def by_sandwich(
+    model: CompiledModel, target_se: float, entropy: list[int], monitor: Monitor
+) -> Finding:
+    return _sandwich(LargeFit.begun(model, stream(entropy, 0, 7), monitor), target_se, monitor)
+
+
+def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
+    dimension, held = fit.model.dimension, fit.held
+    # Trajectories for each group, at about fifteen steps each.
+    affordable = _WORK / fit.work / 30
+    chains = int(np.clip(affordable // 100, 1, 8))
+    length = int(affordable / chains)
+    least = int(np.clip(length // 12, 4, 10))
+    groups, settled = warmed_up(fit.top, held, fit.blocks, chains, (least, 14), fit.rng, monitor)
+    count = max(_FEWEST_DRAWS, min(length, _MOST_DRAWS, int(KEPT_NUMBERS / dimension / 2 / chains)))
+    monitor.report("Sampling", 0.0)
+    every = int(np.clip(length // count, 1, 4))
+    drawn = np.vstack(in_parallel(lambda x: x.run(count, monitor, every=every), groups))
+
+    rungs, most = _FEWEST_RUNGS, 30 * affordable / (2 * chains * leapfrog_steps(groups[0].step))
+    while True:
+        monitor.report("Annealing", min(1.0, rungs / most))
+        lower, upper = _cross(groups, rungs, monitor)
+        estimate = _between(lower, upper)
+        more = min(1.5 * rungs * estimate.se / target_se, most)
+        if not estimate.se > target_se or not more > 1.5 * rungs or monitor.expired:
+            break
+        rungs = int(more)
+    inexact = dimension * groups[0].step ** 2 / 8 if dimension > EXACT_UP_TO else 0.0
+    estimate = Estimate(estimate.log_z, float(np.hypot(estimate.se, inexact)))
+
+    problems = []
+    if monitor.expired:
+        estimate = Estimate(estimate.log_z, np.inf)
+        problems.append("The time limit cut the sampling short. Allow more time.")
+    elif (stuck := _unmixed(drawn, held, settled)) is not None:
+        problems.append(
+            f"The chains have not settled in '{fit.model.name_of(stuck)}'. Give it an initval near "
+            "its posterior, or narrow its prior."
+        )
+    if 5 * max(target_se, 0.1) < estimate.se < np.inf:
+        problems.append(
+            f"Annealing could only place log Z between {lower.mean():.1f} and {upper.mean():.1f}. "
+            "If that is close enough for your comparison, raise target_se to accept it."
+        )
+    start, moving = drawn.mean(axis=(0, 1)), fit.top.metric.moving
+    near = Expansion.at(fit.top.objective, start, fit.top.metric)
+    mode = (
+        ascend(near, fit.blocks, 1e-7 * dimension, fit.rng, monitor)
+        if not moving.all()
+        else fit.top
+    )
+    bounds = {
+        name: Estimate(float(x.mean()), float(x.std(ddof=1) / np.sqrt(len(x))))
+        for name, x in (("annealed in", lower), ("annealed out", upper))
+    }
+    return Finding(
+        "bridge",
+        estimate,
+        problems,
+        {"bridge": estimate} | bounds,
+        fit.meter.evaluations,
+        idata=fit.posterior(drawn, mode.point),
+        diagnostics={"matrix_free": True, "rungs": rungs, "step": groups[0].step},
+    )
+
+
+def _cross(groups: list[Chains], rungs: int, monitor: Monitor) -> tuple[NDArray, NDArray]:
+    """The estimates of log Z from chains that go in to the posterior, and out from it."""
+    # Rungs crowd at both ends, where one density's tails first meet the other's.
+    betas = np.sin(np.linspace(0, np.pi / 2, rungs + 2)) ** 2
+    metric = groups[0].metric
+    volume = metric.log_volume + len(metric.scale) / 2 * np.log(2 * np.pi)
+
+    def cross(job: tuple[Chains, NDArray]) -> NDArray:
+        chains, ladder = job
+        widths = np.abs(np.diff(ladder))
+        total = volume + widths[0] * chains.excess
+        for beta, width in zip(ladder[1:-1], widths[1:], strict=True):
+            if not monitor.expired:
+                chains.move(beta)
+            total += width * chains.excess
+        return np.nan_to_num(total, nan=-np.inf, neginf=-np.inf)
+
+    jobs = [(restarted(x), betas) for x in groups]
+    jobs += [(replace(x, white=x.white.copy()), betas[::-1]) for x in groups]
+    lower, upper = np.split(np.concatenate(in_parallel(cross, jobs)), 2)
+    return lower, upper
+
+
+def _between(lower: NDArray, upper: NDArray) -> Estimate:
+    if len(lower) >= 8 and (bridged := bridge(upper[:, None], lower)).overlap > 0.3:
+        return bridged.estimate
+    low, high = np.median(lower), np.median(upper)
+    if not np.isfinite(low):
+        return Estimate(float(high), np.inf)
+    scatter = np.hypot(lower[np.isfinite(lower)].std(), upper.std()) / np.sqrt(len(lower) - 1) / 2
+    return Estimate(float(low + high) / 2, float(np.hypot((high - low) / 4, scatter)))
+
+
+def _unmixed(drawn: NDArray, held: NDArray, settled: bool) -> int | None:
+    """The scale, if any, that still drifts, or on which the chains disagree."""
+    if not len(held):
+        return None
+    scales = drawn[:, :, held]
+    early, late = (half.mean(axis=1) for half in np.array_split(scales, 2, axis=1))
+    spread = scales.std(axis=(0, 1))
+    drift = np.abs((late - early).mean(axis=0)) / np.maximum(spread, 0.03 if settled else 0.02)
+    apart = scales.mean(axis=1).std(axis=0) / np.maximum(2 * scales.std(axis=1).mean(axis=0), 0.03)
+    doubt = np.maximum(drift, apart)
+    return int(held[doubt.argmax()]) if doubt.max() > 1 else None
