@@ -34,7 +34,7 @@ class Comparison(Verdict):
         return self.table["probability"].idxmax()
 
     def bayes_factor(self, a: Any, b: Any) -> BayesFactor:
-        priors = self.table["prior"]
+        priors = dict(zip(self.fits, self.table["prior"], strict=True))
         odds = float(priors[a] / priors[b]) if priors[a] and priors[b] else 1.0
         return ratio_of({f"'{a}'": self.fits[a], f"'{b}'" + " " * (a == b): self.fits[b]}, odds)
 

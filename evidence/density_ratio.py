@@ -104,7 +104,8 @@ def savage_dickey(
     if "bridged" in estimates and estimates["bridged"].log_z < log_bf - 0.1 - 4 * se:
         problems = [
             *problems,
-            "The path to the null found a mode that its own fit missed. Use bayes_factor with a smaller target_se.",
+            "The path to the null found a mode that its own fit missed. "
+            "Use bayes_factor with a smaller target_se.",
         ]
     return replace(
         separate,

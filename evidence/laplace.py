@@ -38,13 +38,12 @@ def by_laplace(
             raise EvidenceError(f"The Laplace method cannot treat the discrete '{name}'. {_REMEDY}")
     population, rng = explore(model, quick_settings(model), entropy, monitor), stream(entropy, 0, 2)
     population.settle(monitor, 2)
-    # A centred funnel has no mode, and then its uncentred form is the only one to try.
-    for centring in (1.0, 0.0) if model.centring else (1.0,):
-        target = replace(population.target, model=model.recentred(centring))
-        points = target.adopt(population.target, population.particles.points, rng)
-        modes, log_masses, peaked = _modes(target, points, population, rng)
-        if peaked:
-            break
+    target = replace(population.target, model=model.recentred(1.0))
+    points, modes, log_masses, peaked = _modes(target, population, rng)
+    if model.centring and not peaked:
+        # A centred funnel has no mode, and then its uncentred form is the only one to try.
+        target = replace(target, model=model.recentred(0.0))
+        points, modes, log_masses, peaked = _modes(target, population, rng)
     log_z = float(log_sum_exp(log_masses))
     mixture = student(modes, np.exp(log_masses - log_z) + 1e-12)
 
@@ -86,9 +85,10 @@ def by_laplace(
 
 
 def _modes(
-    target: Target, points: NDArray, population: Population, rng: np.random.Generator
-) -> tuple[list[Gaussian], NDArray, bool]:
-    """The distinct modes, heaviest first; their log masses; and whether the first is a true peak."""
+    target: Target, population: Population, rng: np.random.Generator
+) -> tuple[NDArray, list[Gaussian], NDArray, bool]:
+    """The particles; the modes, heaviest first; their log masses; and whether they are peaks."""
+    points = target.adopt(population.target, population.particles.points, rng)
     metric = fit_gaussian(points, len(points) / 2)
     objective = posterior_objective(target, metric, precise=True)
     found: list[tuple[float, Gaussian, bool]] = []
@@ -112,14 +112,11 @@ def _modes(
         nearest = np.min([mode.distances(points) for _, mode, _ in found], axis=0)
         starts = points[np.argsort(-nearest)[:12]]
     if not found:
-        return (
-            [metric],
-            np.array([np.median(target.evaluate(points).log_density) - metric.log_normaliser]),
-            False,
-        )
+        height = float(np.median(target.evaluate(points).log_density))
+        found = [(height - metric.log_normaliser, metric, False)]
     found = [x for x in found if x[2]] or found[:1]
     log_masses, modes, peaked = zip(*sorted(found, key=lambda x: -x[0]), strict=True)
-    return list(modes), np.array(log_masses), peaked[0]
+    return points, list(modes), np.array(log_masses), peaked[0]
 
 
 def _is_new(top: NDArray, found: list[tuple[float, Gaussian, bool]]) -> bool:

@@ -14,7 +14,7 @@ from ..inference.adapter import CompiledModel, ModelGraph
 
 @dataclass(frozen=True)
 class Held:
-    """The elements of one variable that the null fixes, and their values in the variable's shape."""
+    """The elements of one variable that the null fixes, and their values, in its shape."""
 
     name: str
     mask: NDArray

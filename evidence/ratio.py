@@ -99,7 +99,7 @@ def comparability_problems(bases: Mapping[str, Basis]) -> list[str]:
         if not hidden or (len(hidden) == 2 and basis.observations == other.observations):
             raise EvidenceError(
                 f"The observed values of {first} and {name} differ ({basis.observations} and "
-                f"{other.observations} values), so their evidences are of different data. Give both "
+                f"{other.observations} values), so these are different data. Give both "
                 "the same observations. To compare y with log y, use a distribution for y itself."
             )
         problems.append(

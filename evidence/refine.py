@@ -61,7 +61,7 @@ def refine(population: Population, wanted: float, budget: float, monitor: Monito
         draws = int(np.clip(1.5 * (meter.work - before) / target.cost, 0, _MOST_DRAWS))
         result = _bridge_round(population, draws)
         awkward = result.bridge.overlap < _GOOD_OVERLAP and not target.model.calls_python
-        # As chains fill the narrow parts the estimate creeps up, and its last rise hints at the rest.
+        # As chains fill the narrow parts the estimate creeps up. Its last rise hints at the rest.
         rise, previous = max(0.0, result.bridge.log_z - previous), result.bridge.log_z
         result = replace(result, bridge=result.bridge.widened(awkward * rise / np.sqrt(2)))
         shortfall = (result.bridge.se / wanted) ** 2
@@ -122,7 +122,7 @@ def _bridge_round(population: Population, draws: int) -> Refined:
 
 
 def _unseen_mass(posterior: NDArray, proposal: NDArray, shape: float) -> float:
-    """The share of the posterior past the largest weight, by the weights' tail, that no chain holds."""
+    """The mass past the largest weight, judged by the weights' tail, that no chain holds."""
     shape = min(max(shape, 0.0), 0.75)
     largest = np.partition(proposal, -5)[-5] + shape * np.log(5)
     beyond = np.exp(min(largest, 50.0)) / len(proposal) / (1 - shape)

@@ -48,7 +48,7 @@ def by_tempering(
     settings: smc.Settings | None = None,
     most_work: float = MOST_WORK,
 ) -> Finding:
-    """Passing ``settings`` fixes them, where otherwise a failed pair of runs is followed by more."""
+    """Passing ``settings`` fixes them, where otherwise larger runs follow a failed pair."""
     model = collapsed(model)
     earlier: list[Refined] = []
     effort = 0

@@ -1,10 +1,10 @@
 """A change of variables that takes a model's linear coefficients out of the sampler's way.
 
 Given the other variables, linear coefficients such as amplitudes have a Gaussian conditional, cut
-off by their bounds. Each is replaced by the normal score of its place in that conditional, taken one
-after another (Genz 1992). The scores are then nearly independent standard normals, so the sampler
-in effect sees the other variables with the coefficients integrated out: every move refits them, and
-the thin ridges along which they trade off are gone. The Jacobian keeps the evidence exact.
+off by their bounds. Each in turn is replaced by the normal score of its place in that conditional
+(Genz 1992). The scores are then nearly independent standard normals, so the sampler in effect sees
+the other variables with the coefficients integrated out: every move refits them, and the thin
+ridges along which they trade off are gone. The Jacobian keeps the evidence exact.
 """
 
 import math

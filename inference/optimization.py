@@ -226,7 +226,7 @@ def _collapsing_scale(
         if not alive.any():
             return None
         rows, current, heights, fixed = rows[alive], current[alive], heights[alive], fixed[alive]
-    return model.name_of(columns[rows[heights.argmax()]])
+    return model.name_of(int(columns[rows[heights.argmax()]]))
 
 
 def _profile(objective: Objective, points: NDArray, fixed: NDArray, scale: NDArray) -> Any:

@@ -26,7 +26,7 @@ _AFTER_TEMPERING = 10**6  # the address of the random stream, past those of any 
 
 @dataclass
 class Population:
-    """Particles at the posterior. Each is a Markov chain, and ``history`` holds their last states."""
+    """Particles at the posterior. Each is a Markov chain, whose last states are in ``history``."""
 
     state: smc.State
     mover: Mover

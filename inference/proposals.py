@@ -38,10 +38,8 @@ class Guarded:
         return np.logaddexp(main, self.guard.log_density(points) + np.log(_GUARD_SHARE))
 
     def draw(self, count: int, rng: np.random.Generator) -> NDArray:
-        guarded = rng.random(count) < _GUARD_SHARE
-        draws = np.vstack(
-            [self.guard.draw(guarded.sum(), rng), self.main.draw((~guarded).sum(), rng)]
-        )
+        guarded = int(rng.binomial(count, _GUARD_SHARE))
+        draws = np.vstack([self.guard.draw(guarded, rng), self.main.draw(count - guarded, rng)])
         return draws[rng.permutation(count)]
 
 

@@ -85,7 +85,7 @@ class TriangularMap:
 def fit_triangular(
     points: NDArray, effective: float, order: NDArray, leading: int
 ) -> TriangularMap | None:
-    """None if no axis bends or narrows with another. Only the ``leading`` axes in ``order`` act on others."""
+    """None if no axis bends or narrows with any of the ``leading`` axes in ``order``."""
     mean, scale = points.mean(axis=0), points.std(axis=0)
     if not scale.all() or effective < 4 * len(order) or len(order) < 2:
         return None

@@ -191,7 +191,7 @@ def _beta(variable: Variable, u: Any) -> Chart:
 def _dirichlet(variable: Variable, u: Any) -> Chart:
     """The coordinates are the log shares less their mean, without the last."""
     (alpha,) = variable.parameters
-    log_x = log_softmax(pt.concatenate([u, -u.sum(axis=-1, keepdims=True)], axis=-1), axis=-1)
+    log_x: Any = log_softmax(pt.concatenate([u, -u.sum(axis=-1, keepdims=True)], axis=-1), axis=-1)
     log_size = np.log(variable.shape[-1])
     constant = pt.gammaln(alpha.sum(axis=-1)) - pt.gammaln(alpha).sum(axis=-1) + log_size
 

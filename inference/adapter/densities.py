@@ -56,7 +56,7 @@ def _missing_constant(name: str, variable: Any) -> Any:
     op = variable.owner.op
     if not isinstance(op, CARRV | ICARRV):
         return None
-    parameters = op.dist_params(variable.owner)
+    parameters: Any = op.dist_params(variable.owner)
     adjacency = parameters[1 if isinstance(op, CARRV) else 0]
     adjacency = adjacency.toarray() if hasattr(adjacency, "toarray") else adjacency
     adjacency = adjacency[(0,) * (adjacency.ndim - 2)].astype("float64")

@@ -33,7 +33,7 @@ def _mean_and_sd(structure: Structure, name: str) -> tuple[Any, Any] | None:
         mean, sd = node.op.dist_params(node)[0], pt.sqrt(y + 1.0)
     else:
         return None
-    mean, sd = structure.at_values([mean.astype("float64"), sd.astype("float64")])
+    mean, sd = structure.at_values([pt.cast(mean, "float64"), pt.cast(sd, "float64")])
     return pt.broadcast_arrays(mean, y)[0], sd
 
 

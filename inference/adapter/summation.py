@@ -49,7 +49,7 @@ def find_owners(
 
     ``first`` and ``second`` are two batches of the variable, (elements, points), that differ
     everywhere. Changing the elements whose index has bit b set, and then the others, spells out the
-    owner's index in binary. An element that responds to both has two owners, and the result is None.
+    owner's index in binary. An element that responds to both has two owners: the result is None.
     """
     base = [term.reshape(-1, term.shape[-1]) for term in terms_at(first)]
     owners = [np.zeros(len(term), dtype=int) for term in base]

@@ -212,7 +212,8 @@ def _compile(source: str, arrays: tuple[tuple[str, int], ...], read: int, loops:
         {"np": np, "vector": vector, "__name__": __name__},
         cache_key=hashlib.sha256(identity.encode()).hexdigest(),
     )
-    return numba.njit(
+    njit: Any = numba.njit
+    return njit(
         numba.void(*types, *[numba.intp] * loops),
         nogil=True,
         cache=True,

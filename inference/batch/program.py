@@ -1,7 +1,7 @@
 """A graph becomes a list of array operations over a batch of points.
 
 ``Program`` holds the graph, with the data as inputs. ``bind`` takes the data, works out everything
-that depends on them alone, and plans the rest. Binding takes milliseconds, so new data cost nothing.
+that depends on them alone, and plans the rest. That takes milliseconds, so new data are cheap.
 """
 
 import math

@@ -131,13 +131,15 @@ def _sort(op: Any, site: Site) -> Rule:
     return lambda x, *_: (np.sort if isinstance(op, SortOp) else np.argsort)(x, axis=axis)
 
 
-@stacked_rule_for.register(ViewOp)
 @rule_for.register(ViewOp)
 @rule_for.register(basic.TensorFromScalar)
 @rule_for.register(basic.ScalarFromTensor)
 @rule_for.register(SpecifyShape)
 def _unchanged(op: Any, site: Site) -> Rule:
     return lambda x, *_: x
+
+
+stacked_rule_for.register(ViewOp, _unchanged)
 
 
 @rule_for.register
