@@ -107,9 +107,9 @@ def first_figure(report: Report, run: Run, example: Example, chains: int, length
         dict.fromkeys(["exact", *estimates], ".4f"),
     )
     return (
-        f"From {chains:,} Gibbs chains of length {length}, the averaged conditional is {averaged:.3f} "
-        f"from the exact marginal in total variation. The histogram of the same chains is "
-        f"{final:.3f} from it, and one of direct draws {direct:.3f}."
+        f"From {chains:,} Gibbs chains of length {length}, the averaged conditional is "
+        f"{averaged:.3f} from the exact marginal in total variation. The histogram of the same "
+        f"chains is {final:.3f} from it, and one of direct draws {direct:.3f}."
     )
 
 
@@ -168,11 +168,13 @@ def two_coins(report: Report) -> None:
         "product. These were read from the sampler.".format(*COINS.ravel())
     )
     report.formula(
-        rf"A_{{x|x}} = A_{{y|x}} A_{{x|y}} = {_matrix(y_given_x)} {_matrix(x_given_y)} = {_matrix(transition)}"
+        rf"A_{{x|x}} = A_{{y|x}} A_{{x|y}} = "
+        f"{_matrix(y_given_x)} {_matrix(x_given_y)} = {_matrix(transition)}"
     )
     report.text(
-        f"A distribution f that a sweep leaves alone solves f A = f. The only one is ({fixed[0]:.4f}, "
-        f"{fixed[1]:.4f}), and the marginal of x is ({COINS[0].sum():g}, {COINS[1].sum():g})."
+        f"A distribution f that a sweep leaves alone solves f A = f. The only one is "
+        f"({fixed[0]:.4f}, {fixed[1]:.4f}), and the marginal of x is "
+        f"({COINS[0].sum():g}, {COINS[1].sum():g})."
     )
     steps = [0, 1, 2, 3, 5, 10]
     ones = np.array([np.linalg.matrix_power(transition, k)[:, 1] for k in steps])

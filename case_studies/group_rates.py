@@ -5,7 +5,6 @@ import csv
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from scipy import stats
 
 from ..data import InputError
 from ..evidence import bayes_factor
@@ -120,7 +119,8 @@ def compare_rates(
         finding = f"favour one shared rate, by {as_odds(factor.log_bf)}"
     estimate = f"The shared rate is {with_error(pooled.mean(), pooled.std())}."
     if factor.log_bf > 0:
-        estimate = f"Their mean is {with_error(mean.mean(), mean.std())}, and they spread by {spread.mean():.2g}."
+        centre = with_error(mean.mean(), mean.std())
+        estimate = f"The rates have a mean of {centre} and a spread of {spread.mean():.2g}."
     report.headline = (
         f"The {trials.size:,} groups {finding} (log Bayes factor for varying rates "
         f"{with_error(factor.log_bf, factor.se)}). {estimate}"

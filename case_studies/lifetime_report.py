@@ -151,8 +151,8 @@ def _em_section(report: Report, found: Findings) -> None:
     report.figure(
         "em",
         _em_figure(found),
-        "Left: each Q function, shifted to touch the log likelihood at the current mean (dot), lies "
-        "below it everywhere. So its top (triangle) can only be an improvement. Right: the unseen "
+        "Left: each Q function, shifted to touch the log likelihood at the current mean (dot), "
+        "lies below it everywhere. So its top (triangle) can only be better. Right: the unseen "
         f"lifetimes hold {rate} of the information, and each plain step leaves that share of the "
         "error. SQUAREM extrapolates along the steps; each of its cycles takes up to three.",
     )
@@ -206,12 +206,12 @@ def _posterior_section(report: Report, found: Findings) -> None:
     low, high = np.quantile(theta, [0.025, 0.975])
     report.section("The posterior, from the same model")
     figure, axis = new_figure(height=2.7)
-    ends = np.quantile(theta, [0.0005, 0.998])
+    ends = tuple(np.quantile(theta, [0.0005, 0.998]))
     axis.hist(
         theta, 40, range=ends, density=True, color=COLOURS["fit"], alpha=0.55, label="posterior"
     )
     if found.em.converged:
-        grid, error = np.linspace(*ends, 200), found.em.standard_errors["theta"]
+        grid, error = np.linspace(ends[0], ends[1], 200), found.em.standard_errors["theta"]
         label = "EM's estimate and standard error"
         axis.plot(
             grid, stats.norm.pdf(grid, found.theta, error), color=COLOURS["rival"], label=label

@@ -52,7 +52,8 @@ def analyse(options: Options, run: Run) -> Report:
     plain = em(exponential, latent, initvals=start, accelerate=False, max_iterations=PLAIN_STEPS)
 
     fits = {}
-    for family, model in models.items():
+    for family in FAMILIES:
+        model = models[family]
         evidence = run.fit(family, model)
         draws = posterior_draws(evidence.idata)
         # The others start from the posterior's centre, since only their end point is shown.
@@ -78,8 +79,8 @@ def _records(options: Options, run: Run) -> tuple[Records, float, list[str]]:
         t, inspected = simulator.INSPECTION_TIME, simulator.INSPECTED
         run.simulated(
             f"Lifetimes are exponential with mean {simulator.MEAN_LIFE:g}. The failure times of "
-            f"{times.size} bulbs are known. Of {inspected} more, all that is known is that {failed} "
-            f"had failed by t = {t:g}. The draw was not selected."
+            f"{times.size} bulbs are known. Of {inspected} more, all that is known is that "
+            f"{failed} had failed by t = {t:g}. The draw was not selected."
         )
         records = Records(
             times, np.zeros(0), np.array([t]), np.array([inspected]), np.array([failed])
@@ -103,7 +104,8 @@ def _cumulative_hazard(family: Family, draws: dict[str, np.ndarray]) -> Any:
     def at(times: np.ndarray) -> np.ndarray:
         with pm.Model() as model:
             law, parameters = lifetime_law(family, 1.0, 1.0)  # the draws replace these priors
-            pm.Deterministic("hazard", -pm.logccdf(law.dist(**parameters), times, warn_rvs=False))
+            log_survival: Any = pm.logccdf(law.dist(**parameters), times, warn_rvs=False)
+            pm.Deterministic("hazard", -log_survival)
         with np.errstate(all="ignore"):
             return np.minimum(evaluate_terms(model, ["hazard"], draws)["hazard"], 700)
 

@@ -57,6 +57,7 @@ class Blanket:
         self.term_names = joint.terms_using([name])
         self._terms = joint.free_terms(name)
         self._to_free, self._from_free = joint.to_free(name), joint.from_free(name)
+        self._bounded = joint.is_bounded(name)
         self.shape = self._to_free(probes)[0].shape[:-1]
         self.size = math.prod(self.shape)
         ends = joint.finite_range(name, probes) if self.discrete else None
@@ -65,11 +66,13 @@ class Blanket:
 
     def free(self, state: State) -> NDArray:
         """The variable's free value, as (elements, batch)."""
-        return self._to_free(state)[0].reshape(self.size, -1)
+        free = self._to_free(state)[0] if self._bounded else state[self.name]
+        return free.reshape(self.size, -1)
 
     def values(self, state: State, candidates: NDArray) -> NDArray:
         """The variable's value for free ``candidates``, which are (elements, K, batch)."""
-        return self._from_free.over(state, self._shaped(candidates))[0]
+        shaped = self._shaped(candidates)
+        return self._from_free.over(state, shaped)[0] if self._bounded else shaped[self.name]
 
     def _shaped(self, candidates: NDArray) -> State:
         return {self.name: candidates.reshape(*self.shape, *candidates.shape[1:])}

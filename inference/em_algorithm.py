@@ -265,7 +265,7 @@ def _errors(iteration: Iteration, path: Path) -> dict:
         step = covariance @ gradient
         path.add(
             replace(last, point=last.point + step),
-            path.log_likelihoods[-1] - last.log_likelihood + step @ gradient / 2,
+            path.log_likelihoods[-1] - last.log_likelihood + float(step @ gradient) / 2,
         )
     elif gradient @ covariance @ gradient > _FARTHEST**2:
         raise StepError("EM stopped short of the maximum. Lower tolerance, or use acceleration.")

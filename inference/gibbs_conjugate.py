@@ -40,6 +40,7 @@ class Conjugate(Update):
         self._factors, self._logs, self._rates = factors
         self.names, self.size = list(names), sum(map(joint.size, names))
         self._terms = joint.terms(joint.terms_using(names))
+        self._edges = np.cumsum([joint.size(name) for name in names[:-1]], dtype=int)
         self._probes = self.shaped(self.probe_values()[..., None])
 
     @abstractmethod
@@ -61,8 +62,8 @@ class Conjugate(Update):
         """Allowed values far from ``x``, at which to test the density."""
 
     def shaped(self, flat: NDArray) -> State:
-        edges = np.cumsum([self.joint.size(name) for name in self.names[:-1]], dtype=int)
-        parts = zip(self.names, np.split(flat, edges) if len(edges) else [flat], strict=True)
+        split = np.split(flat, self._edges) if len(self._edges) else [flat]
+        parts = zip(self.names, split, strict=True)
         return {name: x.reshape(*self.joint.shapes[name], *flat.shape[1:]) for name, x in parts}
 
     def _columns(self, *values: Any) -> NDArray:
@@ -210,7 +211,8 @@ class Dirichlet(Conjugate):
         return flat.reshape(-1, self.joint.shapes[self.name][-1], *flat.shape[1:])
 
     def _normalised(self, logs: NDArray, floor: float) -> NDArray:
-        shares = np.maximum(special.softmax(self._rows(logs), axis=1), floor)
+        rows = self._rows(logs)
+        shares = np.maximum(np.exp(rows - rows.max(axis=1, keepdims=True)), floor)
         return (shares / shares.sum(axis=1, keepdims=True)).reshape(logs.shape)
 
     def sample(self, parameters: Any, rng: np.random.Generator) -> NDArray:

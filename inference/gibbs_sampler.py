@@ -233,7 +233,7 @@ class Gibbs:
 
 def _disagreements(arrays: Mapping[str, NDArray]) -> list[str]:
     """A sentence if the halves of the chains differ, as judged by R-hat on a spread of elements."""
-    from arviz_stats.base import array_stats  # slow to import
+    from arviz_stats.base.array import array_stats  # slow to import
 
     worst = {}
     for name, x in arrays.items():

@@ -128,7 +128,7 @@ class Elementwise(Update):
             state, self._with_element(state, element, points)
         )
         total = Group(alone.elements, [], [None] * len(terms)).sums(terms)[0]
-        if not blanket.discrete:  # the other elements' Jacobians are in the integral too
+        if joint.is_bounded(self.name):  # the other elements' Jacobians are in the integral too
             jacobians = blanket.terms(state, free[:, None])[-1].reshape(-1, free.shape[-1])
             total += jacobians.sum(axis=0) - jacobians[min(element, len(jacobians) - 1)]
         return np.exp(total - rule.log_integrals)
@@ -143,13 +143,14 @@ class Enumerated(Elementwise):
 
     def _table(self, state: State, free: NDArray, group: Group) -> NDArray:
         shape = (len(group.elements), len(self.choices), free.shape[-1])
-        tried = np.broadcast_to(self.choices[:, None], shape)
+        tried = np.empty(shape, int)
+        tried[...] = self.choices[:, None]
         return self.blanket.log_densities(state, free, group, tried)
 
     def _redrawn(
         self, state: State, free: NDArray, group: Group, rng: np.random.Generator
     ) -> NDArray:
-        table = np.moveaxis(self._table(state, free, group), 1, 0).copy()
+        table = self._table(state, free, group).swapaxes(0, 1).copy()
         running = np.exp(table - table.max(axis=0)).cumsum(axis=0)
         if not (running[-1] > 0).all():
             raise ValueError("every value has zero probability")

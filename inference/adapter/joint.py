@@ -26,7 +26,6 @@ from ..errors import EvidenceError
 from . import charts
 from .audit import audit
 from .build import compile_graph
-from .compiled import CompiledModel
 from .densities import at_values
 from .factors import Factors, factors_of, is_smooth, operations_between
 from .graph import ModelGraph
@@ -76,23 +75,11 @@ def some_of(state: State, chosen: Any) -> State:
     return {name: x[..., chosen] for name, x in state.items()}
 
 
-def _audit(model: CompiledModel) -> None:
-    try:
-        audit(model)
-    except EvidenceError as error:
-        # The stand-in for a flat prior can draw a rate too large for NumPy. That is no fault of
-        # a model which is never asked for its evidence.
-        flat = any(x.owner.op.name in ("flat", "half_flat") for x in model.graph.free.values())
-        if not (flat and isinstance(error.__cause__, ValueError)):
-            raise
-
-
 class Joint:
     """Functions of a state. "Free" values are those on PyMC's unbounded scale."""
 
     def __init__(self, graph: ModelGraph) -> None:
         self.graph, self.compiled = graph, compile_graph(graph, sum_out=False)
-        _audit(self.compiled)
         self._structure = structure = self.compiled.structure
         self.shapes, self._values = structure.shapes, structure.values
         self.imputed = [name for name in graph.free if name.endswith("_unobserved")]
@@ -100,6 +87,9 @@ class Joint:
         self.potentials = [*graph.prior_terms, *graph.likelihood_terms]
         symbolic = structure.graph
         self._variables = symbolic.free | symbolic.observed
+        # Of the audit's faults only a point mass would mislead here, and only these can hide one.
+        if any(not self.family(name) or self.title(name) == "Censored" for name in graph.free):
+            audit(self.compiled)
         self._own = self._values | symbolic.observations
         self._at = {x: self._own[name] for name, x in self._variables.items()}
         self._cache = _remembered.setdefault(structure, {})
@@ -252,7 +242,7 @@ class Joint:
         return self._function(("from free", name), lambda: outputs, **{name: u})
 
     def free_terms(self, name: str) -> Function:
-        """``terms_using`` the variable and then its log Jacobian, over its free value."""
+        """``terms_using`` the variable and then any log Jacobian, over its free value."""
         u, _, value, log_jacobian = self._chart(name)
 
         def outputs() -> list[Any]:
@@ -260,7 +250,7 @@ class Joint:
             placed = (
                 terms if u is value else simplify(at_values(terms, {self._values[name]: value}))
             )
-            return [*placed, log_jacobian]
+            return placed if u is value else [*placed, log_jacobian]
 
         return self._function(("free terms", name), outputs, **{name: u})
 

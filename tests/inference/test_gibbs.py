@@ -162,3 +162,7 @@ def test_bad_input_names_its_cause():
         pm.Flat("lost")
         with pytest.raises(EvidenceError, match="improper"):
             gibbs()
+    with pm.Model():
+        pm.Normal("y", pm.Censored("clipped", pm.Normal.dist(), 0, None), observed=1)
+        with pytest.raises(EvidenceError, match="point mass"):
+            gibbs()
