@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.special import softmax
 
-from ..models.backgrounds import Background
+from ..models.backgrounds import DEGREES, Background
 from ..models.spectral_lines import Shape
 from .toolkit import plural
 
@@ -91,7 +91,7 @@ class LineSearch:
         best = self.best
         # Settle the shape and background before adding a line that would only patch them.
         yield self._other_shapes(best)
-        yield self._other_backgrounds(best)
+        yield [c for c in self._other_backgrounds(best) if not self._needlessly_flexible(c, best)]
         yield [self._with_count(best, best.count - 1)]
         yield [self._with_count(best, best.count + 1)]
         one_more = self.log_z.get(self._with_count(best, best.count + 1), self.log_z[best])
@@ -106,6 +106,17 @@ class LineSearch:
                 yield [self._with_count(rival, rival.count + 1)]
         winner = self.winner
         yield [self._with_count(winner, count) for count in range(winner.count + 2)]
+
+    def _needlessly_flexible(self, rival: Candidate, best: Candidate) -> bool:
+        """Whether a richer background lost with fewer lines, when the fit was nearly as good."""
+        if DEGREES[rival.background] <= DEGREES[best.background]:
+            return False
+        pairs = ([self._with_count(c, count) for c in (rival, best)] for count in range(best.count))
+        return any(
+            self.log_z[theirs] < self.log_z[ours] and self.log_z[ours] > self.log_z[best] - CLOSE
+            for theirs, ours in pairs
+            if theirs in self.log_z and ours in self.log_z
+        )
 
     def _other_backgrounds(self, candidate: Candidate) -> list[Candidate]:
         return [replace(candidate, background=kind) for kind in self.backgrounds]

@@ -1,0 +1,139 @@
+"""Grey images and point-spread functions, from FITS, TIFF, PNG and NumPy files."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from astropy.io import fits
+from astropy.utils.exceptions import AstropyWarning
+from PIL import Image as Pillow
+from scipy import fft, ndimage
+
+from .errors import InputError
+
+MAX_PIXELS = 2048 * 2048
+_FITS_SUFFIXES = {".fits", ".fit", ".fts"}
+# Cards that describe how the old values were stored, and would misdescribe the new ones.
+_STALE_CARDS = "BSCALE BZERO BLANK DATAMIN DATAMAX CHECKSUM DATASUM EXTNAME EXTVER INHERIT"
+
+
+@dataclass(frozen=True)
+class Image:
+    pixels: np.ndarray
+    """In the file's own units and order, with NaN wherever a value is missing or infinite."""
+    header: fits.Header | None = None
+    top_down: bool = False
+    """Whether the first row is shown at the top, as in a picture file."""
+    notes: tuple[str, ...] = ()
+
+
+def is_fits(path: Path) -> bool:
+    return not _FITS_SUFFIXES.isdisjoint(suffix.lower() for suffix in path.suffixes[-2:])
+
+
+def read_image(path: str | Path) -> Image:
+    path = Path(path)
+    readers = {".npy": _numpy, ".png": _picture, ".tif": _picture, ".tiff": _picture}
+    reader = _fits if is_fits(path) else readers.get(path.suffix.lower())
+    if reader is None:
+        raise InputError(f"{path.name} is not a FITS, TIFF, PNG or NumPy (.npy) file.")
+    try:
+        image = reader(path)
+    except InputError:
+        raise
+    except (OSError, ValueError, TypeError, EOFError, Pillow.DecompressionBombError) as error:
+        raise InputError(f"Cannot read {path.name} as an image: {error}") from error
+    if not np.isfinite(image.pixels).any():
+        raise InputError(f"{path.name} has no pixel with a value.")
+    image.pixels[np.isinf(image.pixels)] = np.nan
+    return image
+
+
+def _plane(shape: tuple[int, ...], path: Path) -> tuple[int, ...]:
+    """The shape without its spare axes, if it is that of one grey image."""
+    plane = shape if len(shape) == 2 else tuple(length for length in shape if length > 1)
+    if len(plane) != 2:
+        what = "a colour image or a cube" if len(plane) > 2 else "not two-dimensional"
+        raise InputError(f"{path.name} is {what}, of shape {shape}. Save one channel or plane.")
+    if math.prod(plane) > MAX_PIXELS:
+        raise InputError(
+            f"{path.name} has {math.prod(plane):,} pixels; the limit is {MAX_PIXELS:,}. Crop it."
+        )
+    return plane
+
+
+def _numpy(path: Path) -> Image:
+    array = np.load(path, mmap_mode="r")
+    if array.dtype.kind not in "fiub":
+        raise InputError(f"{path.name} holds {array.dtype}, not real numbers.")
+    return Image(array.reshape(_plane(array.shape, path)).astype(float).view(np.ndarray))
+
+
+def _picture(path: Path) -> Image:
+    with Pillow.open(path) as picture:
+        if picture.mode == "P" or len(picture.getbands()) > 1:
+            raise InputError(
+                f"{path.name} is a colour image ({picture.mode}). Save one channel as a grey image."
+            )
+        _plane((getattr(picture, "n_frames", 1), picture.height, picture.width), path)
+        return Image(np.array(picture, float), top_down=True)
+
+
+def _fits(path: Path) -> Image:
+    with warnings.catch_warnings(action="ignore", category=AstropyWarning), fits.open(path) as file:
+        units: list[Any] = list(file)
+        images = [unit for unit in units if unit.is_image and unit.shape]
+        if not images:
+            raise InputError(f"{path.name} holds no image.")
+        chosen = next((unit for unit in images if unit.name == "SCI"), images[0])
+        plane = _plane(tuple(chosen.shape), path)
+        note = f"{path.name} has {len(images)} images. Read extension {units.index(chosen)}."
+        header = chosen.header.copy()
+        pixels = np.array(chosen.data, float).reshape(plane)
+        return Image(pixels, header, notes=(note,) if len(images) > 1 else ())
+
+
+def write_fits(path: Path, pixels: np.ndarray, like: Image, cards: dict[str, Any]) -> None:
+    """Write an image that keeps the coordinates in the header of ``like``."""
+    header = fits.Header() if like.header is None else like.header.copy(strip=True)
+    for name in _STALE_CARDS.split():
+        header.remove(name, ignore_missing=True, remove_all=True)
+    header.update(cards)
+    fits.PrimaryHDU(pixels.astype(np.float32), header).writeto(
+        path, output_verify="silentfix+ignore"
+    )
+
+
+def centred_psf(psf: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """Odd in size, centred on its core and summing to one; and a note of each change."""
+    notes, total = [], float(np.nansum(psf))
+    if not total > 0:
+        raise InputError("The point-spread function has no light in it: its sum is not positive.")
+    if unusable := int((~(psf >= 0)).sum()):
+        notes.append(f"Set {unusable} negative or missing pixels of the PSF to zero.")
+    psf = np.where(psf > 0, psf, 0.0)
+    if abs(total - 1) > 0.01:
+        notes.append(f"The PSF summed to {total:.4g}, and was scaled to 1.")
+    centre = _core(psf)
+    if (centre != (np.array(psf.shape) - 1) / 2).any() or (centre % 1).any():
+        notes.append(f"Centred the PSF on its core, at row {centre[0]:g}, column {centre[1]:g}.")
+    before = np.floor(centre).astype(int)
+    after = psf.shape - before - 1
+    half = np.maximum(before, after)
+    psf = np.pad(psf, np.transpose([half - before, half - after]))
+    if (centre % 1).any():
+        spectrum = ndimage.fourier_shift(fft.fftn(np.pad(psf, 2)), before - centre)
+        psf = np.maximum(np.real(np.asarray(fft.ifftn(spectrum))), 0)
+    return psf / psf.sum(), notes
+
+
+def _core(psf: np.ndarray) -> np.ndarray:
+    """The brightest pixel, unless the core lies between pixels or is a ring, as out of focus."""
+    middle = np.array(ndimage.center_of_mass(np.maximum(psf - psf.max() / 2, 0)))
+    peak = np.array(np.unravel_index(psf.argmax(), psf.shape))
+    between = np.abs(middle % 1 - 0.5) < 0.05
+    whole = np.where(np.abs(peak - middle) < 0.75, peak, np.round(middle))
+    return np.where(between, np.floor(middle) + 0.5, whole)
