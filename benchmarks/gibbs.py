@@ -34,10 +34,6 @@ def mixture(points=100):
     return model
 
 
-PROBLEMS = {
-    "beta-binomial": (beta_binomial, ["x", "y"]),
-    "mixture": (mixture, ["weights", "mean", "precision"]),
-}
 SAMPLERS = {
     "gibbs": lambda model, **options: gibbs(model, quiet=True, **options),
     "pm.sample": lambda model, **options: pm.sample(
@@ -60,12 +56,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--draws", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--points", type=int, default=100, help="in the mixture")
     arguments = parser.parse_args()
+    problems = {
+        "beta-binomial": (beta_binomial, ["x", "y"]),
+        f"mixture of {arguments.points}": (
+            lambda: mixture(arguments.points),
+            ["weights", "mean", "precision"],
+        ),
+    }
     logging.getLogger("pymc").setLevel(logging.ERROR)
     warnings.simplefilter("ignore")
     print("| Problem | Sampler | ESS | CPU seconds | ESS per second | Against pm.sample |")
     print("|---|---|---|---|---|---|")
-    for problem, (build, names) in PROBLEMS.items():
+    for problem, (build, names) in problems.items():
         with threadpool_limits(1):
             results = {
                 label: measure(sampler, build, names, arguments.draws, arguments.seed)

@@ -51,7 +51,7 @@ def analyse(options: Options, run: Run) -> Report:
     start = {"theta": options.start or direct.estimate["theta"] / 2}
     plain = em(exponential, latent, initvals=start, accelerate=False, max_iterations=PLAIN_STEPS)
 
-    fits = {}
+    fits, some = {}, int(np.clip(400_000 // records.times.size, 50, 400))
     for family in FAMILIES:
         model = models[family]
         evidence = run.fit(family, model)
@@ -59,7 +59,7 @@ def analyse(options: Options, run: Run) -> Report:
         # The others start from the posterior's centre, since only their end point is shown.
         centre = {name: np.median(values) for name, values in draws.items()}
         best = em(model, latent, initvals=start if model is exponential else centre)
-        hazard = _cumulative_hazard(family, posterior_draws(evidence.idata, 400))
+        hazard = _cumulative_hazard(family, posterior_draws(evidence.idata, some))
         fits[family] = FamilyFit(model, evidence, best, draws, hazard)
 
     winner = max(fits.values(), key=lambda fit: fit.evidence.log_z)

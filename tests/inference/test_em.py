@@ -241,3 +241,12 @@ def test_bad_input_names_its_cause():
         z = pm.Normal("z", pt.add(pm.Flat("a"), pm.Flat("b")), shape=2)
         pm.Normal("y", z, observed=[1, 2])
         assert not em(latent=["z"]).converged
+
+
+@pytest.mark.filterwarnings("ignore:Data in y contains missing")
+def test_imputed_values_are_latent_and_hold_their_share_of_the_information():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Flat("mean"), pm.HalfFlat("sd"), observed=np.r_[1, 2, np.nan, 4, np.nan])
+    result = em(model)
+    assert result.estimate == pytest.approx({"mean": 7 / 3, "sd": np.std([1, 2, 4])})
+    assert result.missing_information == pytest.approx(2 / 5, abs=1e-4)

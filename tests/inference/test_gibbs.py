@@ -166,3 +166,22 @@ def test_bad_input_names_its_cause():
         pm.Normal("y", pm.Censored("clipped", pm.Normal.dist(), 0, None), observed=1)
         with pytest.raises(EvidenceError, match="point mass"):
             gibbs()
+
+
+def test_the_less_common_conjugate_pairs():
+    with pm.Model() as model:
+        p, shares = pm.Uniform("p"), pm.Dirichlet("shares", [1.0, 2.0])
+        pm.NegativeBinomial("failures", n=3, p=p, observed=5)
+        pm.Geometric("tries", p, observed=4)
+        pm.Multinomial("tally", 7, shares, observed=[3, 4])
+        scale, rate = pm.InverseGamma("scale", 2, 1), pm.Exponential("rate", 2)
+        pm.Laplace("error", 0, scale, observed=[-1.5, 2.0])
+        pm.Weibull("life", 2, rate**-0.5, observed=[1.0, 3.0])
+        pm.LogNormal("size", pm.Flat("log_size"), 2, observed=np.exp(1.5))
+    assert set(Gibbs(model).conditionals.values()) == {
+        "p ~ Beta(5, 9)",
+        "shares ~ Dirichlet([4, 6])",
+        "scale ~ InverseGamma(4, 4.5)",
+        "rate ~ Gamma(3, 12)",
+        "log_size ~ Normal(1.5, 2)",
+    }
