@@ -185,7 +185,7 @@ def _em_figure(found: Findings) -> Figure:
     span = max(curve.max() - plain.log_likelihood[0], 2.0)
     left.set(xlabel="mean lifetime", ylabel="log likelihood", title="Climbing on lower bounds")
     left.set_ylim(curve.max() - 1.1 * span, curve.max() + 0.06 * span)
-    left.legend(loc="lower right")
+    left.legend(loc="best")
     limit = found.em.path["theta"][-1] if found.em.converged else found.theta
     for result, label, colour in (
         (plain, "plain steps", "fit"),

@@ -165,7 +165,7 @@ class Combinations(Block):
         log_densities = self.log_densities(state | self._values)[None]
         rule = Rule.of(log_densities, log_densities)
         kept = np.flatnonzero(rule.weights[0])
-        weights = dict.fromkeys(self.terms, rule.weights[0].take(kept))
+        weights = dict.fromkeys(self.terms, np.asarray(rule.weights[0, kept]))
         return Nodes(some_of(self._values, kept), weights, float(rule.log_integrals[0]))
 
 
