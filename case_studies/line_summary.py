@@ -41,6 +41,7 @@ def line_table(
     to_edge = np.minimum(columns["position"] - x_range[0], x_range[1] - columns["position"])
     doubts = {
         "at the edge of the range": to_edge < columns["width"] / 2 + 2 * columns["position sd"],
+        "on top of a stronger line": _under_a_stronger_line(columns),
         "poorly located": columns["position sd"] > columns["width"],
         "amplitude at its prior's limit": _piled_up(draws["amplitude"] > 0.97 * max_amplitude),
     }
@@ -52,6 +53,13 @@ def line_table(
         for line in range(to_edge.size)
     ]
     return pd.DataFrame(columns | {"flag": flags})
+
+
+def _under_a_stronger_line(lines: dict[str, np.ndarray]) -> np.ndarray:
+    """Two lines at one place are more often one line whose shape the model cannot match."""
+    position, width, amplitude = (lines[name] for name in QUANTITIES)
+    together = np.abs(position[:, None] - position) < np.maximum(width[:, None], width) / 3
+    return (together & (amplitude[:, None] < amplitude)).any(axis=1)
 
 
 def _piled_up(near_limit: np.ndarray) -> np.ndarray:

@@ -174,7 +174,7 @@ def _describe_winner(
         series=series,
         search=search,
         ladder=ladder,
-        ladder_notes=comparison.notes,
+        ladder_notes=list(comparison.notes),
         model=model,
         lines=lines,
         expected=expected,

@@ -33,7 +33,7 @@ def teaching_runs() -> tuple[np.ndarray, np.ndarray]:
     return small, large
 
 
-def excess(count: float, expected: float) -> float:
+def excess(count: float | np.integer, expected: float) -> float:
     """The Poisson significance of a count, in standard deviations."""
     deviance = 2 * (xlogy(count, count / expected) - count + expected)
     return float(np.sign(count - expected) * np.sqrt(abs(deviance)))

@@ -87,13 +87,11 @@ def test_a_narrow_and_a_broad_line_at_one_place_are_told_apart():
     np.testing.assert_array_equal(np.take_along_axis(mixed[1], consistent_labels(*mixed), 1), width)
 
 
-def test_a_line_at_the_edge_is_flagged():
+def test_lines_at_the_edge_or_on_top_of_another_are_flagged():
     draws = {
-        "position": np.random.default_rng(0).normal([50.0, 99.0], 0.1, (200, 2)),
-        "width": np.full((200, 2), 4.0),
-        "amplitude": np.full((200, 2), 5.0),
+        "position": np.random.default_rng(0).normal([50.0, 50.5, 53.0, 99.0], 0.1, (200, 4)),
+        "width": np.full((200, 4), 4.0),
+        "amplitude": np.tile([9.0, 2.0, 5.0, 5.0], (200, 1)),
     }
-    assert line_table(draws, (0, 100), None, 20)["flag"].tolist() == [
-        "",
-        "at the edge of the range",
-    ]
+    flags = line_table(draws, (0, 100), None, 20)["flag"].tolist()
+    assert flags == ["", "on top of a stronger line", "", "at the edge of the range"]
