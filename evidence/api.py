@@ -1,6 +1,7 @@
 """``log_evidence``: the one way in to every estimator."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -83,7 +84,7 @@ def log_evidence(
     check_options(method, target_se, time_limit, backend)
     if idata is not None and method not in ("auto", "bridge"):
         raise ValueError(f"method={method!r} makes its own draws. With idata=, use 'bridge'.")
-    graph = read_model(model, potentials)
+    graph = replace(read_model(model, potentials), backend=backend)
     estimator = _ESTIMATORS[method] if idata is None else from_trace(idata)
     with monitored(progressbar, time_limit) as monitor:
         return evidence_of(graph, estimator, target_se, entropy_of(random_seed), monitor)
@@ -145,7 +146,14 @@ def evidence_of(
         make_maximum=maximum,
         split=split and Split(*split[:2], split.prior_width - mass.estimate.log_z),
         diagnostics=found.diagnostics | {"log_prior_mass": mass.estimate.log_z},
+        model=model,
     )
+
+
+def refit(graph: ModelGraph, target_se: float, entropy: list[int]) -> Evidence:
+    """The default estimate for an edited model, with no progress bar."""
+    with monitored(False) as monitor:
+        return evidence_of(graph, _ESTIMATORS["auto"], target_se, entropy, monitor)
 
 
 def _exact(model: CompiledModel, entropy: list[int]) -> Finding:

@@ -6,6 +6,7 @@ gives a log Z that is too low on average, and annealing back from its draws one 
 they do not, the estimate is midway, and two standard errors reach either bound.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -22,8 +23,9 @@ from .bridge import bridge
 from .matrix_free import KEPT_NUMBERS, LargeFit, laplace_at_peak
 from .result import Estimate, Finding
 
-_WORK = 6e9  # passes over elements, for the draws and again for the annealing
+_WORK = 4e9  # passes over elements, for the draws and again for the annealing
 _FEWEST_DRAWS, _MOST_DRAWS, _FEWEST_RUNGS = 24, 100, 32
+_NEGLIGIBLE_DRIFT = 0.1  # in a scale's coordinate; what it costs log Z still goes into the error
 
 
 def by_laplace_or_sandwich(
@@ -53,11 +55,11 @@ def by_sandwich(
 def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
     dimension, held = fit.model.dimension, fit.held
     # Trajectories for each group, at about fifteen steps each.
-    affordable = _WORK / fit.work / 30
-    chains = int(np.clip(affordable // 100, 1, 8))
+    affordable = min(_WORK / fit.work / 30, 600)
+    chains = int(np.clip(affordable // 40, 1, 4))
     length = int(affordable / chains)
-    least = int(np.clip(length // 12, 4, 10))
-    groups, settled = warmed_up(fit.top, held, fit.blocks, chains, (least, 14), fit.rng, monitor)
+    least = int(np.clip(length // 12, 4, 6))
+    groups = warmed_up(fit.top, held, fit.blocks, chains, (least, 10), fit.rng, monitor)
     count = max(_FEWEST_DRAWS, min(length, _MOST_DRAWS, int(KEPT_NUMBERS / dimension / 2 / chains)))
     monitor.report("Sampling", 0.0)
     every = int(np.clip(length // count, 1, 4))
@@ -73,13 +75,13 @@ def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
             break
         rungs = int(more)
     inexact = dimension * groups[0].step ** 2 / 8 if dimension > EXACT_UP_TO else 0.0
-    estimate = Estimate(estimate.log_z, float(np.hypot(estimate.se, inexact)))
+    estimate = Estimate(estimate.log_z, math.hypot(estimate.se, inexact, _drift(fit, drawn)))
 
     problems = []
     if monitor.expired:
         estimate = Estimate(estimate.log_z, np.inf)
         problems.append("The time limit cut the sampling short. Allow more time.")
-    elif (stuck := _unmixed(drawn, held, settled)) is not None:
+    elif (stuck := _unmixed(drawn, held)) is not None:
         problems.append(
             f"The chains have not settled in '{fit.model.name_of(stuck)}'. Give it an initval near "
             "its posterior, or narrow its prior."
@@ -144,14 +146,22 @@ def _between(lower: NDArray, upper: NDArray) -> Estimate:
     return Estimate(float(low + high) / 2, float(np.hypot((high - low) / 4, scatter)))
 
 
-def _unmixed(drawn: NDArray, held: NDArray, settled: bool) -> int | None:
+def _drift(fit: LargeFit, drawn: NDArray) -> float:
+    """How far the log density still moves while sampling, beyond chance. The bounds assume none."""
+    ends = [fit.top.objective(drawn[:, [k, k + 1]].reshape(-1, drawn.shape[2]))[0] for k in (0, -2)]
+    chance = 2 * np.sqrt(drawn.shape[2] / len(drawn))
+    return max(abs(float(ends[1].mean() - ends[0].mean())) - chance, 0.0) / 2
+
+
+def _unmixed(drawn: NDArray, held: NDArray) -> int | None:
     """The scale, if any, that still drifts, or on which the chains disagree."""
     if not len(held):
         return None
     scales = drawn[:, :, held]
     early, late = (half.mean(axis=1) for half in np.array_split(scales, 2, axis=1))
     spread = scales.std(axis=(0, 1))
-    drift = np.abs((late - early).mean(axis=0)) / np.maximum(spread, 0.03 if settled else 0.02)
-    apart = scales.mean(axis=1).std(axis=0) / np.maximum(2 * scales.std(axis=1).mean(axis=0), 0.03)
+    drift = np.abs((late - early).mean(axis=0)) / np.maximum(spread, _NEGLIGIBLE_DRIFT)
+    within = np.maximum(2 * scales.std(axis=1).mean(axis=0), _NEGLIGIBLE_DRIFT)
+    apart = scales.mean(axis=1).std(axis=0) / within
     doubt = np.maximum(drift, apart)
     return int(held[doubt.argmax()]) if doubt.max() > 1 else None

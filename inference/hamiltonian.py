@@ -24,7 +24,7 @@ from .curvature import Expansion
 from .gaussian import Gaussian, squared_norms
 from .monitor import Monitor
 from .moves import adapted, leapfrog, leapfrog_steps
-from .preconditioner import Preconditioner
+from .preconditioner import Preconditioner, in_batches, matched
 
 EXACT_UP_TO = 5000
 _STAGE = 12  # trajectories between changes of the preconditioner
@@ -95,8 +95,8 @@ def warmed_up(
     stages: tuple[int, int],
     rng: np.random.Generator,
     monitor: Monitor,
-) -> tuple[list[Chains], bool]:
-    """Two groups of ``chains`` each, centred on the posterior; and whether they have settled.
+) -> list[Chains]:
+    """Two groups of ``chains`` each, centred on the posterior.
 
     ``here`` is a maximum with the ``slow`` coordinates held. They are let go, and the warm-up lasts
     from the least to the most ``stages``, until they stop drifting.
@@ -108,7 +108,8 @@ def warmed_up(
     white = 0.5 * rng.standard_normal((2 * chains, dimension)) * here.metric.moving
     points, step = here.point + metric.colour(white), 0.1
     points[~np.isfinite(objective(points)[0])] = here.point
-    origin, settled, track = here.point, False, []
+    metric = rebalanced(Expansion.at(objective, points[0], metric), blocks, rng).metric
+    origin, settled, track, recent = here.point, False, [], []
 
     def grouped() -> list[Chains]:
         starts = np.split(metric.whiten(points - origin), 2)
@@ -117,12 +118,20 @@ def warmed_up(
 
     for stage in range(stages[1]):
         monitor.report("Warming up", stage / stages[1])
-        if stage in (0, 1, 3):
-            metric = rebalanced(Expansion.at(objective, points[0], metric), blocks, rng).metric
+        if stage > 0:
+            pooled = np.hstack(recent).reshape(-1, dimension)
+            scores = np.vstack(in_batches(lambda rows: objective(rows)[1], pooled))
+            metric = matched(pooled, scores, metric, blocks)
+            # A scale that has hardly moved must not be taken for one that has no room to.
+            room = np.nan_to_num(1 / scores[:, slow].std(axis=0), posinf=0)
+            metric.scale[slow] = np.maximum(metric.scale[slow], np.minimum(room, 1.0))
         groups = grouped()
         drawn = np.vstack(in_parallel(lambda x: x.run(_STAGE, monitor, tune=True), groups))
         step = float(np.sqrt(groups[0].step * groups[1].step))
         points, origin = drawn[:, -1].copy(), drawn.mean(axis=(0, 1))
+        # Early draws are still on their way, and those of a very large model fill the memory.
+        keep = stage // 2 if drawn.size < 2e6 else 0
+        recent = [*recent[len(recent) - min(keep, len(recent)) :], drawn[:, 2:]]
         track.append(points[:, slow])
         if len(track) > 2:
             moved = track[-1] - track[-3]
@@ -130,7 +139,7 @@ def warmed_up(
             settled = bool((np.abs(moved.mean(axis=0)) < np.maximum(chance, 0.02)).all())
         if (settled and stage + 1 >= stages[0]) or monitor.expired:
             break
-    return grouped(), settled
+    return grouped()
 
 
 def restarted(chains: Chains) -> Chains:

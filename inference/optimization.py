@@ -20,9 +20,10 @@ from .adapter.large import hyperparameters, starting_point
 from .ascent import ascend, begin, finished, is_large
 from .climb import Objective, by_differences, climb, local_gaussian
 from .draws import labelled, points_of_trace
-from .gaussian import DENSE_LIMIT, Gaussian
-from .modes import continuous_metric, discrete_axes
+from .gaussian import DENSE_LIMIT, Gaussian, fit_gaussian
+from .modes import continuous_metric, discrete_axes, far_points
 from .monitor import Monitor, Seed, entropy_of, monitored, stream
+from .maxima import collapsing_scale, identified, over_integers
 from .population import temper
 from .target import Meter, Target
 
@@ -70,7 +71,8 @@ def optimize(
 ) -> Optimum:
     """Maximise the posterior density (``"map"``) or the likelihood within the prior's support.
 
-    Discrete variables that can be summed out are. The starts come from ``idata`` if it is given.
+    Vectors of discrete labels are summed out where they can be.
+    The starts come from ``idata`` if it is given.
     """
     if objective not in ("map", "mle"):
         raise ValueError(f"objective is 'map' or 'mle', not {objective!r}.")
@@ -88,6 +90,9 @@ def maximise(
     monitor: Monitor,
     starts: int = 32,
 ) -> Optimum:
+    # A lone discrete variable is a parameter to maximise over. A vector of labels is summed out.
+    if any(math.prod(model.structure.shapes[name]) == 1 for name in model.structure.held):
+        model = compile_graph(model.frozen_graph(), sum_out="vectors")
     centred, rng = model.recentred(1.0), stream(entropy, 0)
     if not model.dimension:
         return _optimum(centred, goal, np.zeros(0), True, [])
@@ -107,14 +112,21 @@ def maximise(
     objective = natural_objective(target, goal, metric)
     best = points[np.argsort(-_values(centred, goal, points))[: starts // 4 + 1]]
     chosen = np.vstack([best, rng.choice(points, starts // 2), rng.choice(scouts, starts // 4)])
+    far = far_points(target, fit_gaussian(np.nan_to_num(centred.draw(50, rng)).clip(-1e9, 1e9)), rng)
+    chosen = np.vstack([chosen, far])
+    if goal == "map":
+        leads = np.vstack([best[:2], far])
+        chosen = np.vstack([chosen, climb(natural_objective(target, "mle", metric), leads, metric, 50, 1e-5)[0]])
     tops, heights, _ = climb(objective, chosen, metric, 150, 1e-3)
+    tops, heights = over_integers(objective, tops, heights, metric, discrete_axes(target))
     leaders = tops[np.argsort(-np.nan_to_num(heights, nan=-np.inf))[:3]]
     top, height, converged = max(
         (polish(objective, x, metric) for x in leaders), key=lambda x: x[1]
     )
-    collapsing = _collapsing_scale(target, objective, top, height, points, metric)
+    collapsing = collapsing_scale(target, objective, top, height, points, metric)
     if collapsing is None:
-        return _optimum(centred, goal, top, converged, [])
+        found = _optimum(centred, goal, top, converged, [])
+        return replace(found, parameters=min(found.parameters, identified(centred, best[0], metric)))
     what = "likelihood" if goal == "mle" else "posterior density"
     problem = (
         f"The {what} grows without bound as '{collapsing}' runs to its limit, so it has no maximum "
@@ -188,57 +200,6 @@ def polish(objective: Objective, top: NDArray, metric: Gaussian) -> tuple[NDArra
         if gain < 1e-6 or (converged[0] and gain < 1e-4):
             return top, height, True
     return top, height, False
-
-
-def _collapsing_scale(
-    target: Target,
-    objective: Objective,
-    top: NDArray,
-    height: float,
-    points: NDArray,
-    metric: Gaussian,
-) -> str | None:
-    """The coordinate, if any, along which the objective rises for ever.
-
-    It does so where a scale can shrink onto data that are fitted exactly, as a mixture component
-    can onto one point. No climb need find that, so push each bounded coordinate to each of its
-    limits in stages, and let the others follow.
-    """
-    model = target.model
-    axes = [
-        column
-        for name, block in model.blocks.items()
-        if block.bounded and math.prod(block.shape) <= 12
-        for column in range(block.columns.start, block.columns.stop)
-    ]
-    if not axes or model.calls_python:
-        return None
-    columns, signs = np.tile(axes, 2), np.repeat([-1.0, 1.0], len(axes))
-    rows, origin = np.arange(len(columns)), np.median(points, axis=0)
-    current, heights = np.tile(top, (len(rows), 1)), np.full(len(rows), height)
-    fixed = np.eye(model.dimension, dtype=bool)[columns]
-    for distance in range(1, 13):
-        current[fixed] = origin[columns[rows]] + signs[rows] * distance
-        before = heights
-        current, heights = _profile(objective, current, fixed, metric.scale)
-        # A row that has fallen far below the top, or has levelled off, will not overtake it.
-        alive = (heights > height - 60) & ((distance < 9) | (heights > before + 0.5))
-        if not alive.any():
-            return None
-        rows, current, heights, fixed = rows[alive], current[alive], heights[alive], fixed[alive]
-    return model.name_of(int(columns[rows[heights.argmax()]]))
-
-
-def _profile(objective: Objective, points: NDArray, fixed: NDArray, scale: NDArray) -> Any:
-    """Maximise each row over its other coordinates. A tag column tells the rows apart."""
-
-    def tagged(rows: NDArray) -> tuple[NDArray, NDArray]:
-        values, gradient = objective(rows[:, :-1])
-        return values, np.c_[np.where(fixed[rows[:, -1].astype(int)], 0, gradient), 0 * rows[:, -1]]
-
-    metric = Gaussian.diagonal(np.zeros(len(scale) + 1), np.r_[scale, 1.0])
-    tops, heights, _ = climb(tagged, np.c_[points, np.arange(len(points))], metric, 25, 1e-3)
-    return tops[:, :-1], heights
 
 
 def _optimum(

@@ -21,6 +21,7 @@ from scipy import fft, linalg, ndimage
 
 from .adapter import Block
 from .batch import in_parallel
+from .gaussian import fit_gaussian_with_scores
 
 _PROBES = 8
 _SMALLEST_GRID = 64
@@ -92,80 +93,92 @@ def _transformed(transform: Any, grids: NDArray) -> NDArray:
 type Curvature = Callable[[Preconditioner, NDArray], NDArray]  # the whitened matrix times rows
 
 
+type Turn = Callable[[NDArray, bool], NDArray]  # rows into white coordinates, or out of them
+type Sizes = Callable[[Preconditioner, Turn], tuple[NDArray, NDArray]]
+
+
 def balanced(
-    times: Curvature,
-    metric: Preconditioner,
-    blocks: Sequence[Block],
-    rng: np.random.Generator,
+    times: Curvature, metric: Preconditioner, blocks: Sequence[Block], rng: np.random.Generator
 ) -> Preconditioner:
-    """Improve the scales of ``metric``: first each coordinate's, and then each frequency's."""
+    """Improve the scales of ``metric``, from the lengths of the whitened matrix's rows."""
+
+    def row_sizes(trial: Preconditioner, turn: Turn) -> tuple[NDArray, NDArray]:
+        def squares(rows: NDArray) -> NDArray:
+            return turn(times(trial, turn(rows, True)), False) ** 2
+
+        found = np.vstack(in_batches(squares, trial.signs(_PROBES, rng)))
+        sizes = found.mean(axis=0)
+        return sizes, found.std(axis=0) / sizes / np.sqrt(_PROBES)
+
+    return _improved(row_sizes, metric, blocks)
+
+
+def matched(
+    points: NDArray, scores: NDArray, metric: Preconditioner, blocks: Sequence[Block]
+) -> Preconditioner:
+    """Improve it from posterior draws, so that they and their gradients spread alike.
+
+    That suits a posterior whose curvature varies, as no one point's Hessian does.
+    """
+    steps = points - points.mean(axis=0)
+
+    def ratios(trial: Preconditioner, turn: Turn) -> tuple[NDArray, NDArray]:
+        steep = turn(trial.whiten_gradient(scores), False).var(axis=0)
+        spread = turn(trial.whiten(steps), False).var(axis=0)
+        return steep / spread, np.full(len(steep), 3 / np.sqrt(len(points)))
+
+    metric = _improved(ratios, metric, blocks)
+    if 16 * len(points) < points.shape[1]:
+        return metric
+    rest = fit_gaussian_with_scores(metric.whiten(steps), metric.whiten_gradient(scores))
+    scale, spectra = metric.scale * rest.scale, []
+    for columns, gains in metric.spectra:
+        scale[columns] = metric.scale[columns]
+        spectra.append((columns, gains * rest.scale[columns].reshape(gains.shape)))
+    return Preconditioner(scale, tuple(spectra), rest.directions.T.copy(), rest.stretch)
+
+
+def _improved(sizes_of: Sizes, metric: Preconditioner, blocks: Sequence[Block]) -> Preconditioner:
+    """First each coordinate's scale, and then each frequency's, by a size to the power -1/4."""
     metric = Preconditioner(metric.scale, metric.spectra)
     grids = [block for block in blocks if math.prod(block.shape) >= _SMALLEST_GRID]
-    return _filtered(times, _rescaled(times, metric, grids, rng), grids, rng)
+    known = {columns.start: gains for columns, gains in metric.spectra}
 
+    def changes(trial: Preconditioner, as_waves: bool) -> NDArray:
+        def turn(rows: NDArray, inward: bool) -> NDArray:
+            # A filtered grid's white coordinates are frequencies, and any other's are pixels.
+            for block in (x for x in grids if (x.columns.start in known) != as_waves):
+                transform = fft.idctn if as_waves == inward else fft.dctn
+                own = rows[:, block.columns].reshape(-1, *block.shape)
+                rows[:, block.columns] = _transformed(transform, own)
+            return rows
 
-def _row_sizes(
-    times: Curvature, metric: Preconditioner, turned: Sequence[Block], rng: np.random.Generator
-) -> tuple[NDArray, NDArray]:
-    """The squared length of each row of the whitened matrix, and the relative error of that.
+        sizes, errors = sizes_of(trial, turn)
+        # Where the density is flat, or cannot be evaluated, the scale stays as it is.
+        usable = (sizes > 0) & (sizes < np.inf)
+        sizes, errors = np.where(usable, np.maximum(sizes, 1e-12), 1), np.where(usable, errors, 0)
+        for x in grids:
+            sizes[x.columns] = _smoothed(sizes[x.columns], errors[x.columns], x.shape)
+        return sizes**-0.25
 
-    A filtered grid's white coordinates are frequencies, and any other's are pixels. Those in
-    ``turned`` are measured in the other of the two.
-    """
-    filtered = [columns for columns, _ in metric.spectra]
-
-    def turn(rows: NDArray, inward: bool) -> NDArray:
-        for block in turned:
-            transform = fft.dctn if (block.columns in filtered) == inward else fft.idctn
-            grids = rows[:, block.columns].reshape(-1, *block.shape)
-            rows[:, block.columns] = _transformed(transform, grids)
-        return rows
-
-    def squares(rows: NDArray) -> NDArray:
-        return turn(times(metric, turn(rows, True)), False) ** 2
-
-    found = np.vstack(in_batches(squares, metric.signs(_PROBES, rng)))
-    sizes = found.mean(axis=0)
-    # Where the density is flat, or cannot be evaluated, the scale stays as it is.
-    usable = (sizes > 0) & (sizes < np.inf)
-    errors = np.where(usable, found.std(axis=0) / sizes / np.sqrt(_PROBES), 0.0)
-    return np.where(usable, np.maximum(sizes, 1e-12), 1.0), errors
+    metric = replace(metric, scale=metric.scale * changes(metric, False))
+    if not grids:
+        return metric
+    change, spectra = changes(metric, True), []
+    for block in grids:
+        gains = known.get(block.columns.start, 1.0) * change[block.columns].reshape(block.shape)
+        # A filter that changes little is not worth its two transforms.
+        if block.columns.start in known or np.log(gains).std() > 0.12:
+            spectra.append((block.columns, gains))
+    return replace(metric, spectra=tuple(spectra))
 
 
 def _smoothed(sizes: NDArray, errors: NDArray, shape: tuple[int, ...]) -> NDArray:
     """Neighbours pool their estimates, except where they differ by more than chance."""
-    logs = np.log(sizes).reshape(shape) + (errors**2).reshape(shape) / 2
+    logs = np.log(sizes).reshape(shape)
     pooled = ndimage.gaussian_filter(logs, 1.2 if len(shape) > 1 else 6.0).ravel()
     stands_out = np.abs(logs.ravel() - pooled) > 5 * errors
     return np.where(stands_out, sizes, np.exp(pooled))
-
-
-def _rescaled(
-    times: Curvature, metric: Preconditioner, grids: Sequence[Block], rng: np.random.Generator
-) -> Preconditioner:
-    filtered = [columns for columns, _ in metric.spectra]
-    sizes, errors = _row_sizes(times, metric, [x for x in grids if x.columns in filtered], rng)
-    for block in grids:
-        sizes[block.columns] = _smoothed(sizes[block.columns], errors[block.columns], block.shape)
-    return replace(metric, scale=metric.scale * sizes**-0.25)
-
-
-def _filtered(
-    times: Curvature, metric: Preconditioner, grids: Sequence[Block], rng: np.random.Generator
-) -> Preconditioner:
-    if not grids:
-        return metric
-    known = {columns.start: gains for columns, gains in metric.spectra}
-    plain = [block for block in grids if block.columns.start not in known]
-    sizes, errors = _row_sizes(times, metric, plain, rng)
-    spectra = []
-    for block in grids:
-        change = _smoothed(sizes[block.columns], errors[block.columns], block.shape) ** -0.25
-        gains = known.get(block.columns.start, 1.0) * change.reshape(block.shape)
-        # A filter that changes little is not worth its two transforms.
-        if block not in plain or np.log(gains).std() > 0.12:
-            spectra.append((block.columns, gains))
-    return replace(metric, spectra=tuple(spectra))
 
 
 def deflated(

@@ -54,7 +54,9 @@ def blurred_image(
     good, sketch = np.isfinite(data), smoothed(data)
     faintest = max(float(sketch.min()), detector.zero)
     unit = float(np.sqrt(detector.variance(faintest) + detector.gain**-2))
-    guess = np.pad(np.maximum(sketch - faintest, unit / 2), [(n // 2,) for n in psf.shape], "edge")
+    guess = np.pad(
+        np.maximum(sketch - detector.zero, unit / 2), [(n // 2,) for n in psf.shape], "edge"
+    )
     with pm.Model() as model:
         if prior == "flat":
             image = pm.HalfFlat("image", shape=guess.shape, initval=guess)
