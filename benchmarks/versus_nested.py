@@ -2,8 +2,8 @@
 
 Each peer gets the likelihood over the unit cube in the fastest form that it can use: one Numba
 function for dynesty, our own batched kernels for UltraNest and nautilus, and JAX for BlackJAX.
-Compiling is not counted. A peer's time is scaled from the error that it reports to 0.05, as one over
-the square. It has not got there if it runs out of time, or is wrong by over three of its errors.
+Compiling is not counted. A peer's time is scaled from the error that it reports to 0.05, by the
+square law. It has not got there if it runs out of time, or is wrong by over three of its errors.
 Needs ``uv sync --group peers``.
 """
 
@@ -170,7 +170,7 @@ def time_to_goal(run, truth, limit):
     signal.setitimer(signal.ITIMER_REAL, limit)
     try:
         (log_z, error), seconds = timed(run)
-    except OutOfTime:
+    except (OutOfTime, SystemError):  # Numba wraps an exception raised during its call
         return limit, f"over {limit:.0f}"
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)

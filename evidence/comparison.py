@@ -1,8 +1,8 @@
 """Probabilities of several models, beside the information criteria and the Occam factor."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
-from html import escape
 from typing import Any
 
 import numpy as np
@@ -14,19 +14,19 @@ from scipy.special import softmax
 from ..inference import EvidenceError
 from ..inference.monitor import Seed
 from .ratio import BayesFactor, fit_all, from_log, problems_of, ratio_of
-from .result import Evidence, Verdict
+from .result import Evidence, Tabled
 
 type Prior = Mapping[Any, float] | Sequence[float] | None
 
 
 @dataclass(repr=False, eq=False)
-class Comparison(Verdict):
+class Comparison(Tabled):
     """``table`` has a row for each model, in the order given. ``notes`` explain its blanks."""
 
     table: pd.DataFrame
     fits: dict[Any, Evidence]
     problems: list[str]
-    notes: list[str]
+    notes: Sequence[str] = ()
 
     @property
     def best(self) -> Any:
@@ -56,17 +56,8 @@ class Comparison(Verdict):
     def _shown(self) -> pd.DataFrame:
         return self.table.drop(columns=["prior", "log_posterior", "log_l_max"])
 
-    def __repr__(self) -> str:
-        table = self._shown().to_string(float_format=lambda x: f"{x:.3f}", na_rep="-")
-        return "\n".join([table, super().__repr__(), *self.notes])
 
-    def _repr_html_(self) -> str:
-        text = escape("\n".join([Verdict.__repr__(self), *self.notes]))
-        table = self._shown().to_html(float_format=lambda x: f"{x:.3f}", na_rep="-")
-        return f"{table}<pre style='white-space: pre-wrap'>{text}</pre>"
-
-
-def _prior_probabilities(names: list[Any], prior: Prior) -> NDArray:
+def prior_probabilities(names: list[Any], prior: Prior) -> NDArray:
     if isinstance(prior, Mapping):
         if set(prior) != set(names):
             raise ValueError(f"prior must name exactly the models {names}, not {list(prior)}.")
@@ -105,19 +96,22 @@ def compare(
     models: Mapping[Any, pm.Model | Evidence],
     prior: Prior = None,
     *,
+    executor: Executor | None = None,
     random_seed: Seed = None,
     **options: Any,
 ) -> Comparison:
     """Compare named models, or finished fits, of the same data.
 
-    ``prior`` holds their prior probabilities, equal by default. The other ``options`` are those of
-    ``log_evidence``.
+    ``prior`` holds their prior probabilities, equal by default. An ``executor``, such as a Dask
+    client, fits the models side by side. The other ``options`` are those of ``log_evidence``.
     """
     if not isinstance(models, Mapping) or not models:
         raise TypeError("compare takes a dict of one or more named models or fits.")
     names = list(models)
-    weights = _prior_probabilities(names, prior)
-    quoted = fit_all({f"'{name}'": model for name, model in models.items()}, random_seed, **options)
+    weights = prior_probabilities(names, prior)
+    quoted = fit_all(
+        {f"'{name}'": model for name, model in models.items()}, random_seed, executor, **options
+    )
     fits = dict(zip(names, quoted.values(), strict=True))
     log_z, errors = np.array([(fit.log_z, fit.se) for fit in fits.values()]).T
     with np.errstate(divide="ignore"):

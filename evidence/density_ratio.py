@@ -64,7 +64,10 @@ def savage_dickey(
     ``null_model`` gives it. ``fit`` or ``idata`` saves sampling the full model again.
     """
     check_options("auto", target_se, time_limit, backend)
-    graph, entropy = read_model(model, potentials), entropy_of(random_seed)
+    graph, entropy = (
+        replace(read_model(model, potentials), backend=backend),
+        entropy_of(random_seed),
+    )
     full = compile_graph(graph)
     held = read_null(full, null)
     if shared := graph.shared_improper & {entry.name for entry in held}:
@@ -75,7 +78,9 @@ def savage_dickey(
         own = {x.name for x in null_model.potentials}
         reduced = read_model(null_model, {k: v for k, v in (potentials or {}).items() if k in own})
     bases = {"the full model": Basis.of(full), "the null": Basis.of(compile_graph(reduced))}
-    comparability_problems(bases | ({"the fit": fit.basis} if fit else {}))
+    comparability_problems(bases)
+    if fit is not None and not fit.basis.is_of(full):
+        raise EvidenceError("fit= is of another model, other priors or other data. Leave it out.")
     each = target_se / np.sqrt(2)
     with monitored(progressbar, time_limit) as monitor:
         if fit is None or fit.method == "laplace" or fit.se > 1.5 * target_se:

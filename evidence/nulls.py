@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..inference import EvidenceError
-from ..inference.adapter import CompiledModel, ModelGraph
+from ..inference.adapter import CompiledModel, ModelGraph, compile_graph
+from ..inference.adapter.edits import log_prior_at
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ def read_null(model: CompiledModel, null: Mapping[str, Any]) -> list[Held]:
         raise TypeError('The null is a dict such as {"amplitude": 0.0} or {"beta[2]": 0.0}.')
     held: dict[str, Held] = {}
     for text, value in null.items():
-        name, index = _element(model, text)
+        name, index = read_element(model, text)
         shape = model.structure.shapes[name]
         entry = held.setdefault(name, Held(name, np.zeros(shape, bool), np.zeros(shape)))
         try:
@@ -41,7 +42,7 @@ def read_null(model: CompiledModel, null: Mapping[str, Any]) -> list[Held]:
     return list(held.values())
 
 
-def _element(model: CompiledModel, text: str) -> tuple[str, tuple[int, ...]]:
+def read_element(model: CompiledModel, text: str) -> tuple[str, tuple[int, ...]]:
     graph = model.graph
     match = None if text in graph.free else re.fullmatch(r"(.+?)\[(.+)\]", text)
     name = match[1] if match else text
@@ -69,7 +70,13 @@ def _element(model: CompiledModel, text: str) -> tuple[str, tuple[int, ...]]:
 
 def _refuse_outside_prior(model: CompiledModel, held: Held) -> None:
     """A value past a bound has no coordinate. One on the bound has an infinite one, and is fine."""
-    block = model.blocks.get(held.name)
+    block, rng = model.blocks.get(held.name), np.random.default_rng(0)
+    if not model.is_continuous(held.name):
+        whole = compile_graph(model.graph, sum_out=False)
+        values = whole.values(whole.draw(200, rng), rng)
+        values[held.name] = np.where(held.mask, held.values, values[held.name]).astype(int)
+        if not (log_prior_at(whole, values, [held.name]) > -np.inf).any():
+            raise _not_nested(held)
     if block is None or not block.bounded:
         return
     if block.shape != held.mask.shape and not held.mask.all():
@@ -77,14 +84,17 @@ def _refuse_outside_prior(model: CompiledModel, held: Held) -> None:
             f"The elements of '{held.name}' are tied together, so fixing some of them does not "
             "define a model. Write the null as a model, and use bayes_factor."
         )
-    rng = np.random.default_rng(0)
     values = model.free_values(model.draw(200, rng))
     values[held.name] = np.where(held.mask, held.values, values[held.name])
     if np.isnan(model.points_of(values, rng)[:, block.columns]).any(axis=1).all():
-        raise EvidenceError(
-            f"The null value of '{held.name}' lies outside its prior, so the models are not "
-            "nested. Write the null as a model, and use bayes_factor."
-        )
+        raise _not_nested(held)
+
+
+def _not_nested(held: Held) -> EvidenceError:
+    return EvidenceError(
+        f"The null value of '{held.name}' lies outside its prior, so the models are not nested. "
+        "Write the null as a model, and use bayes_factor."
+    )
 
 
 def null_graph(graph: ModelGraph, null: list[Held], remaining: Any = None) -> ModelGraph:

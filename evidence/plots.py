@@ -47,3 +47,38 @@ def plot_evidence(fit: "Evidence", ax: Any) -> Any:
     ax.set(xlabel="log prior volume X", ylabel="relative to the highest")
     ax.legend()
     return ax
+
+
+def plot_factor_curve(table: Any, label: str, ax: Any) -> Any:
+    """A log Bayes factor against the index of ``table``, over the band that is inconclusive."""
+    ax, x = _axes(ax), table.index.to_numpy()
+    ax.axhspan(-1, 1, color="0.92", zorder=0, label="inconclusive")
+    errors = np.where(np.isfinite(table["se"]), table["se"], 0)
+    ax.errorbar(x, table["log_bf"], errors, fmt="o-", markersize=3, capsize=2)
+    if not table["reliable"].all():
+        doubtful = ~table["reliable"].to_numpy()
+        ax.plot(x[doubtful], table["log_bf"][doubtful], "kx", markersize=9, label="not reliable")
+    ax.set_xlabel(label, parse_math=False)
+    ax.set_ylabel("log Bayes factor")
+    ax.legend()
+    return ax
+
+
+def plot_calibration(forecasts: Any, outcomes: Any, ax: Any) -> Any:
+    ax = _axes(ax)
+    bins = np.minimum((forecasts * 8).astype(int), 7)
+    groups = [bins == k for k in np.unique(bins)]
+    stated = np.array([forecasts[group].mean() for group in groups])
+    errors = [np.sqrt((forecasts * (1 - forecasts))[x].sum()) / x.sum() for x in groups]
+    ax.plot([0, 1], [0, 1], color="0.7", label="calibrated")
+    ax.errorbar(stated, [outcomes[group].mean() for group in groups], errors, fmt="o", capsize=3)
+    ax.set(xlabel="probability given to a model", ylabel="share in which it made the data")
+    ax.legend()
+    return ax
+
+
+def plot_estimates(table: Any, column: str, label: str, ax: Any) -> Any:
+    ax = _axes(ax)
+    _with_errors(ax, list(table.index), table[column].to_numpy(), table["se"].to_numpy())
+    ax.set_xlabel(label)
+    return ax

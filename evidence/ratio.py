@@ -1,7 +1,9 @@
 """The Bayes factor between two models, and what must be true for it to mean anything."""
 
 from collections.abc import Mapping
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from ..inference import EvidenceError
 from ..inference.adapter import compile_graph, read_model
 from ..inference.monitor import Seed, entropy_of
 from .api import log_evidence
+from .remote import run_all
 from .result import Basis, Estimate, Evidence, Split, Verdict, with_error
 
 # Jeffreys's scale as Trotta (2007) has it, by the natural log of the Bayes factor.
@@ -94,13 +97,21 @@ def comparability_problems(bases: Mapping[str, Basis]) -> list[str]:
                 f"{name}, so its constant does not cancel. Give it a proper prior."
             )
         if other.checksum == basis.checksum:
+            if any(
+                other.orders.get(array, order) != order for array, order in basis.orders.items()
+            ):
+                problems.append(
+                    f"The observed values of {first} and {name} are in different orders, and may "
+                    "be different outcomes with the same counts. Give both the rows in one order."
+                )
             continue
         hidden = [x for x in (basis, other) if x.hidden_data]
         if not hidden or (len(hidden) == 2 and basis.observations == other.observations):
             raise EvidenceError(
                 f"The observed values of {first} and {name} differ ({basis.observations} and "
                 f"{other.observations} values), so these are different data. Give both "
-                "the same observations. To compare y with log y, use a distribution for y itself."
+                "the same observations, in the same precision. "
+                "To compare y with log y, use a distribution for y itself."
             )
         problems.append(
             f"The observed values of {first} and {name} differ, and a likelihood term may or may "
@@ -109,12 +120,14 @@ def comparability_problems(bases: Mapping[str, Basis]) -> list[str]:
     return problems
 
 
-def fit_all(models: Mapping[str, Any], random_seed: Seed, **options: Any) -> dict[str, Evidence]:
+def fit_all(
+    models: Mapping[str, Any], random_seed: Seed, executor: Executor | None = None, **options: Any
+) -> dict[str, Evidence]:
     """Fit each model that is not yet a fit. Models of different data are refused first."""
     potentials = dict(options.pop("potentials", None) or {})
     if options.get("idata") is not None:
         raise ValueError("A trace belongs to one model. Pass log_evidence(model, idata=trace).")
-    roles, bases = {}, {}
+    roles, bases, compiled = {}, {}, {}
     for name, model in models.items():
         if isinstance(model, Evidence):
             bases[name] = model.basis
@@ -122,17 +135,22 @@ def fit_all(models: Mapping[str, Any], random_seed: Seed, **options: Any) -> dic
         if not isinstance(model, pm.Model):
             raise TypeError(f"Expected a pm.Model or a fit for {name}, not {type(model).__name__}.")
         roles[name] = {x.name: potentials[x.name] for x in model.potentials if x.name in potentials}
-        bases[name] = Basis.of(compile_graph(read_model(model, roles[name])))
+        compiled[name] = compile_graph(read_model(model, roles[name]))
+        bases[name] = Basis.of(compiled[name])
     if roles and (unused := potentials.keys() - {term for x in roles.values() for term in x}):
         raise EvidenceError(f"potentials= names '{unused.pop()}', which none of the models has.")
     comparability_problems(bases)
     entropy = entropy_of(random_seed)
-    return {
-        name: log_evidence(model, potentials=roles[name], random_seed=[*entropy, i], **options)
-        if name in roles
-        else model
+    options |= {"progressbar": False} if executor else {}
+    jobs = [
+        partial(log_evidence, model, potentials=roles[name], random_seed=[*entropy, i], **options)
         for i, (name, model) in enumerate(models.items())
-    }
+        if name in roles
+    ]
+    fitted = dict(zip(roles, run_all(jobs, executor), strict=True))
+    for name, fit in fitted.items():
+        fit.model = fit.model or compiled[name]
+    return {name: fitted.get(name, model) for name, model in models.items()}
 
 
 def problems_of(fits: Mapping[str, Evidence]) -> list[str]:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from html import escape
@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pymc as pm
 import xarray as xr
 
 from ..inference import Optimum
-from ..inference.adapter import CompiledModel
+from ..inference.adapter import CompiledModel, Potentials, compile_graph, read_model
 
 FORMAT_VERSION = 1
+_TABLE_STYLE = {"float_format": "{:.3f}".format, "na_rep": "-"}
 
 
 class Estimate(NamedTuple):
@@ -45,6 +47,8 @@ class Basis:
     checksum: str  # of the observed values, whatever their order or grouping
     hidden_data: bool  # whether a likelihood term may hold data that cannot be seen
     improper: tuple[str, ...]
+    orders: dict[str, str]  # a checksum of each array so full of ties that only its order tells
+    signature: tuple[float, ...]  # of the whole model, to recognise its own fit
 
     @classmethod
     def of(cls, model: CompiledModel) -> "Basis":
@@ -53,7 +57,18 @@ class Basis:
         graph = model.graph
         improper = [f"{name} ~ {graph.free[name].owner.op.name}" for name in graph.shared_improper]
         checksum = hashlib.sha256(values.tobytes()).hexdigest()
-        return cls(len(values), checksum, bool(graph.likelihood_terms), tuple(sorted(improper)))
+        orders = {
+            f"{name} {y.shape}": hashlib.sha256((y + 0.0).tobytes()).hexdigest()
+            for name, y in model.observations.items()
+            if 2 * len(np.unique(y)) <= y.size
+        }
+        hidden, signature = bool(graph.likelihood_terms), np.nan_to_num(model.signature()).tolist()
+        return cls(len(values), checksum, hidden, tuple(sorted(improper)), orders, tuple(signature))
+
+    def is_of(self, model: CompiledModel) -> bool:
+        other = Basis.of(model)
+        close = np.allclose(self.signature, other.signature, rtol=1e-9, atol=1e-9)
+        return self.checksum == other.checksum and bool(close)
 
 
 def with_error(value: float, se: float) -> str:
@@ -62,6 +77,10 @@ def with_error(value: float, se: float) -> str:
         return f"{value:.6f}" if se == 0 else f"{value:.2f} ± {se:.2g}"
     digits = int(np.clip(1 - np.floor(np.log10(se)), 0, 6))
     return f"{value:.{digits}f} ± {se:.{digits}f}"
+
+
+def _preformatted(text: str) -> str:
+    return f"<pre style='white-space: pre-wrap'>{escape(text)}</pre>"
 
 
 class Verdict:
@@ -81,7 +100,26 @@ class Verdict:
         return "\n".join([f"{self._headline()}: {verdict}", *(f"- {p}" for p in self.problems)])
 
     def _repr_html_(self) -> str:
-        return f"<pre style='white-space: pre-wrap'>{escape(repr(self))}</pre>"
+        return _preformatted(repr(self))
+
+
+class Tabled(Verdict):
+    """A result that prints its ``table`` above the verdict, and any ``notes`` below."""
+
+    table: Any
+    notes: Sequence[str] = ()
+
+    def _shown(self) -> Any:
+        return self.table
+
+    def _text(self) -> str:
+        return "\n".join([super().__repr__(), *self.notes])
+
+    def __repr__(self) -> str:
+        return f"{self._shown().to_string(**_TABLE_STYLE)}\n{self._text()}"
+
+    def _repr_html_(self) -> str:
+        return self._shown().to_html(**_TABLE_STYLE) + _preformatted(self._text())
 
 
 @dataclass(repr=False, eq=False)
@@ -100,6 +138,12 @@ class Evidence(Verdict):
     make_maximum: Callable[["Evidence"], Optimum | None]
     split: Split | None = None
     diagnostics: dict[str, Any] = field(default_factory=dict)
+    model: CompiledModel | None = None  # a fit read from a file has none unless it is given one
+
+    def compiled(self) -> CompiledModel:
+        if self.model is None:
+            raise ValueError("This needs the fit's model. Open it with load(path, model=model).")
+        return self.model
 
     @cached_property
     def idata(self) -> xr.DataTree:
@@ -130,7 +174,7 @@ class Evidence(Verdict):
             "maximum": maximum and asdict(maximum),
         }
         tree = self.idata.copy()
-        tree.attrs["bayeszoo"] = json.dumps(summary, default=lambda x: np.asarray(x).tolist())
+        tree.attrs["bayeszoo"] = json.dumps(summary, default=_plain)
         partial = Path(f"{path}.{os.getpid()}.partial")
         try:
             tree.to_netcdf(partial, engine="h5netcdf")
@@ -141,14 +185,23 @@ class Evidence(Verdict):
     def __getstate__(self) -> dict[str, Any]:
         """A fit sent to another process takes its results with it, and not its compiled model."""
         results = {"idata": self.idata, "maximum": self.maximum}
-        return vars(self) | results | {"make_idata": None, "make_maximum": None}
+        return vars(self) | results | {"make_idata": None, "make_maximum": None, "model": None}
 
 
 _PLAIN_FIELDS = "log_z se method problems estimates n_evaluations split diagnostics".split()  # noqa: SIM905
 
 
-def load(path: str | os.PathLike[str]) -> Evidence:
-    """Open a fit that ``Evidence.save`` wrote."""
+def _plain(value: Any) -> Any:
+    numeric = isinstance(value, np.ndarray | np.number | np.bool_)
+    return value.tolist() if numeric else str(value)
+
+
+def load(
+    path: str | os.PathLike[str],
+    model: pm.Model | None = None,
+    potentials: Potentials | None = None,
+) -> Evidence:
+    """Open a fit that ``Evidence.save`` wrote. Further analyses need its ``model`` as well."""
     with xr.open_datatree(path, engine="h5netcdf") as stored:
         tree = stored.load()
     if "bayeszoo" not in tree.attrs:
@@ -165,10 +218,15 @@ def load(path: str | os.PathLike[str]) -> Evidence:
         maximum = Optimum(**maximum | {"estimate": estimate})
     summary |= {
         "estimates": {name: Estimate(*pair) for name, pair in summary["estimates"].items()},
-        "basis": Basis(**basis | {"improper": tuple(basis["improper"])}),
+        "basis": Basis(**basis | {name: tuple(basis[name]) for name in ("improper", "signature")}),
         "split": summary["split"] and Split(*summary["split"]),
     }
-    return Evidence(**summary, make_idata=lambda: tree, make_maximum=lambda _: maximum)
+    fit = Evidence(**summary, make_idata=lambda: tree, make_maximum=lambda _: maximum)
+    if model is not None:
+        fit.model = compile_graph(read_model(model, potentials))
+        if not fit.basis.is_of(fit.model):
+            raise ValueError(f"{path} is a fit of another model, or of other data.")
+    return fit
 
 
 @dataclass

@@ -15,7 +15,7 @@ from ..inference import EvidenceError, smc
 from ..inference.adapter import CompiledModel
 from ..inference.batch import in_parallel
 from ..inference.draws import points_of_trace
-from ..inference.modes import admit, unexplained_modes
+from ..inference.modes import admit, far_points, unexplained_modes
 from ..inference.monitor import Monitor, stream
 from ..inference.moves import Level, halves
 from ..inference.optimization import quick_settings
@@ -166,7 +166,9 @@ def _missed_mode_problems(
     scouts = np.vstack(
         [target.fold(target.model.draw(16, rng)), particles.points[:: len(particles) // 4]]
     )
-    candidates = unexplained_modes(target, particles, fitted, scouts)
+    candidates = unexplained_modes(
+        target, particles, fitted, scouts, far_points(target, population.mover.broad, rng)
+    )
     moved = admit(target, particles, fitted, candidates, rng)[0]
     share = float(np.mean(moved.tilt != particles.tilt))
     if model.dimension <= _MOST_AXES_TO_RESAMPLE and target.cost < 1e5 and not monitor.expired:

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .adapter import Joint, State
-from .adapter.summation import find_owners
 
 MOST_VALUES = 1000  # of a variable that is enumerated
 
@@ -96,45 +95,22 @@ class Blanket:
             return free + rng.choice([-2, -1, 1, 2], free.shape)
         return free + rng.normal(size=free.shape) * (0.5 + 1e-3 * np.abs(free))
 
-    def group(self, elements: NDArray, probes: State, rng: np.random.Generator) -> Group | None:
-        """These elements as a group, if they are independent given everything else."""
-        free = self.free(probes)
-        if self.choices is not None:
-            # A rare value can switch a dependence on, so half the probes take any values.
-            free = np.where(
-                np.arange(free.shape[1]) % 2, free, rng.choice(self.choices, free.shape)
-            )
-
-        def terms_at(part: NDArray) -> list[NDArray]:
-            whole = free.copy()
-            whole[elements] = part
-            return [x[..., 0, :] for x in self.terms(probes, whole[:, None])]
-
-        first, second = free[elements], self._moved(free[elements], rng)
-        owners = find_owners(terms_at, first, second)
-        if owners is None or any((owner >= len(elements)).any() for owner in owners):
-            return None
-        for i, term in enumerate(self.term_names):
-            if term not in self.joint.potentials or len(elements) == 1:
-                continue
-            # A constraint is flat until it is broken, so no probe need reveal whose it is.
-            if len(owners[i]) == self.size and self.joint.is_elementwise(term, self.name):
-                owners[i] = np.zeros(self.size, int)
-                owners[i][elements] = np.arange(len(elements))
-            elif not (terms_at(first)[i] != terms_at(second)[i]).all():
-                return None
-        return Group.of(elements, owners)
+    def group(self, elements: NDArray, probes: State) -> Group | None:
+        """These elements as a group, if the graph shows them independent given everything else."""
+        example = probes | {self.name: self.free(probes).reshape(*self.shape, -1)}
+        owners = self._terms.owners(self.name, elements, example)
+        return None if owners is None else Group.of(elements, [x.clip(0) for x in owners])
 
     def singles(self, probes: State) -> list[Group]:
         terms = self.terms(probes, self.free(probes)[:, None])
         owners = [np.zeros(math.prod(term.shape[:-2]), int) for term in terms]
         return [Group(np.array([i]), owners, [None] * len(owners)) for i in range(self.size)]
 
-    def groups(self, probes: State, rng: np.random.Generator) -> list[Group]:
+    def groups(self, probes: State) -> list[Group]:
         """All elements at once, or else alternate ones as in a Markov chain, or else singly."""
         for stride in (1, 2)[: self.size - 1]:
             parts = [np.arange(start, self.size, stride) for start in range(stride)]
-            found = [group for part in parts if (group := self.group(part, probes, rng))]
+            found = [group for part in parts if (group := self.group(part, probes))]
             if len(found) == stride:
                 return found
         return self.singles(probes)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
@@ -25,8 +26,14 @@ def labelled(
         dims = dims if fits else [f"{name}_dim_{axis}" for axis in range(len(shape))]
         variables[name] = xr.Variable([*leading, *dims], array)
     sizes = {dim: n for variable in variables.values() for dim, n in variable.sizes.items()}
-    coords = {dim: list(graph.coords.get(str(dim), range(n))) for dim, n in sizes.items()}
+    coords = {dim: _labels(graph.coords.get(str(dim), range(n))) for dim, n in sizes.items()}
     return xr.Dataset(variables, coords)
+
+
+def _labels(labels: Iterable[Any]) -> NDArray:
+    """Numbers, text and plain dates stay as they are. Anything else becomes text, to be savable."""
+    array = np.asarray(pd.Index(list(labels), tupleize_cols=False))
+    return array if array.dtype.kind in "biufMm" else np.array([str(x) for x in labels])
 
 
 def to_datatree(model: CompiledModel, chains: Sequence[Mapping[str, NDArray]]) -> xr.DataTree:
@@ -48,13 +55,19 @@ def exact_chains(
 def posterior_values(model: CompiledModel, idata: Any, names: Iterable[str]) -> dict[str, NDArray]:
     """Each named variable as (chain, draw, ...), checked against the model's shapes."""
     posterior = idata if isinstance(idata, xr.Dataset) else getattr(idata, "posterior", None)
+    posterior = idata if posterior is None and "draw" in getattr(idata, "dims", ()) else posterior
     if posterior is None:
         raise ValueError("idata has no posterior group. Pass what pm.sample returned.")
     values = {}
     for name in names:
         if name not in posterior:
             raise ValueError(f"The trace has no draws of '{name}', so it is of another model.")
-        values[name] = np.asarray(posterior[name].transpose("chain", "draw", ...))
+        draws = posterior[name].transpose("chain", "draw", ...)
+        for dim in set(draws.coords) & set(model.graph.dims.get(name, ())) & {*model.graph.coords}:
+            theirs, ours = (list(map(str, x)) for x in (draws[dim].values, model.graph.coords[dim]))
+            if theirs != ours and sorted(theirs) == sorted(ours):
+                draws = draws.isel({dim: [theirs.index(label) for label in ours]})
+        values[name] = np.asarray(draws)
         if (shape := values[name].shape[2:]) != (wanted := model.structure.shapes[name]):
             raise ValueError(
                 f"'{name}' has shape {shape} in the trace and {wanted} in the model, so the trace "
@@ -69,3 +82,10 @@ def points_of_trace(model: CompiledModel, idata: Any, rng: np.random.Generator) 
     chains, draws = next(iter(values.values())).shape[:2]
     flat = {name: x.reshape(chains * draws, *x.shape[2:]) for name, x in values.items()}
     return model.points_of(flat, rng).reshape(chains, draws, -1)
+
+
+def pooled_values(model: CompiledModel, idata: Any) -> tuple[dict[str, NDArray], int]:
+    """Every free variable with its chains end to end, and the number of draws."""
+    values = posterior_values(model, idata, model.graph.free)
+    pooled = {name: x.reshape(-1, *x.shape[2:]) for name, x in values.items()}
+    return pooled, max(map(len, pooled.values()), default=1)

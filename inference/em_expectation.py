@@ -221,7 +221,7 @@ def _exact_blocks(joint: Joint, names: list[str], probes: State) -> Iterator[Blo
     if any(joint.is_multivariate(name) or name in joint.graph.transforms for name in names):
         return
     blankets = [Blanket(joint, name, probes) for name in names]
-    if len(names) == 1 and (group := blankets[0].group(np.arange(blankets[0].size), probes, rng)):
+    if len(names) == 1 and (group := blankets[0].group(np.arange(blankets[0].size), probes)):
         block = Independent(blankets[0], group, probes)
         if any(block.rule(some_of(probes, [i])).accurate for i in range(4)):
             yield block

@@ -45,7 +45,7 @@ def _candidates(
             "Categorical labels, or use sample(method='smc')."
         )
     blanket = Blanket(joint, name, probes)
-    for groups in (blanket.groups(probes, rng), blanket.singles(probes)):
+    for groups in (blanket.groups(probes), blanket.singles(probes)):
         choices = blanket.choices
         yield Slice(blanket, groups) if choices is None else Enumerated(blanket, groups, choices)
 

@@ -37,18 +37,39 @@ def discrete_axes(target: Target) -> NDArray:
     return discrete
 
 
-def posterior_objective(target: Target, metric: Gaussian, precise: bool = False) -> Objective:
-    """The log posterior density of the coordinates, whatever the order of the labels."""
+def posterior_objective(
+    target: Target, metric: Gaussian, precise: bool = False, prior: bool = True
+) -> Objective:
+    """The log posterior density of the coordinates in any order, or without ``prior`` its tilt."""
     whole = target.unfolded()
+
+    def height(particles: Particles) -> NDArray:
+        return (
+            particles.log_density
+            if prior
+            else np.where(particles.base > -np.inf, particles.tilt, -np.inf)
+        )
+
     if not target.model.has_gradient:
         scale = np.where(discrete_axes(target), 0.0, metric.scale)
-        return by_differences(lambda x: whole.evaluate(x).log_density, scale, central=precise)
+        return by_differences(lambda x: height(whole.evaluate(x)), scale, central=precise)
 
     def objective(points: NDArray) -> tuple[NDArray, NDArray]:
-        particles, gradient = whole.gradient(points, 1.0)
-        return particles.log_density, gradient
+        particles, gradient = whole.gradient(points, 1.0, base=prior)
+        return height(particles), gradient
 
     return objective
+
+
+def far_points(target: Target, broad: Gaussian, rng: np.random.Generator) -> NDArray:
+    """Pairs of opposite points, further and further outside the prior's bulk."""
+    reach = np.array([3.0, 10.0, 40.0, 200.0])[:, None]
+    steps = reach * broad.scale * rng.choice([-1.0, 1.0], (len(reach), target.dimension))
+    # A bounded variable's coordinate is a logarithm, and is soon as far as it can go.
+    for block in target.model.blocks.values():
+        if block.bounded or block.discrete:
+            steps[:, block.columns] *= (1 + np.log(reach)) / reach * (not block.discrete)
+    return broad.mean + np.vstack([steps, -steps])
 
 
 def typical_log_z(particles: Particles, fitted: Mixture) -> float:
@@ -57,7 +78,7 @@ def typical_log_z(particles: Particles, fitted: Mixture) -> float:
 
 
 def unexplained_modes(
-    target: Target, particles: Particles, fitted: Mixture, scouts: NDArray
+    target: Target, particles: Particles, fitted: Mixture, scouts: NDArray, outposts: NDArray
 ) -> list[Gaussian]:
     """Gaussians at the tops where the posterior is much higher than the particles suggest."""
     if discrete_axes(target).all():
@@ -65,7 +86,15 @@ def unexplained_modes(
     metric = continuous_metric(target, particles.points)
     objective = posterior_objective(target, metric)
     iterations = 15 if target.model.calls_python else 50
-    tops, heights, _ = climb(objective, scouts, metric, iterations, tolerance=0.02)
+    # Where data and prior conflict, the main mode can lie beyond any draw from the prior.
+    leads = np.vstack(
+        [scouts[:: -max(1, len(scouts) // 3)], outposts[:: 1 + target.model.calls_python]]
+    )
+    leads = climb(
+        posterior_objective(target, metric, prior=False), leads, metric, iterations, 1e-5
+    )[0]
+    starts = np.vstack([scouts, leads] + [outposts] * (not target.model.calls_python))
+    tops, heights, _ = climb(objective, starts, metric, iterations, tolerance=0.02)
     tops, heights = target.fold(tops), heights + target.log_copies
     log_z = typical_log_z(particles, fitted)
     explained = fitted.log_density(tops) + log_z

@@ -21,9 +21,9 @@ from .ascent import ascend, begin, finished, is_large
 from .climb import Objective, by_differences, climb, local_gaussian
 from .draws import labelled, points_of_trace
 from .gaussian import DENSE_LIMIT, Gaussian, fit_gaussian
+from .maxima import collapsing_scale, identified, over_integers
 from .modes import continuous_metric, discrete_axes, far_points
 from .monitor import Monitor, Seed, entropy_of, monitored, stream
-from .maxima import collapsing_scale, identified, over_integers
 from .population import temper
 from .target import Meter, Target
 
@@ -112,11 +112,15 @@ def maximise(
     objective = natural_objective(target, goal, metric)
     best = points[np.argsort(-_values(centred, goal, points))[: starts // 4 + 1]]
     chosen = np.vstack([best, rng.choice(points, starts // 2), rng.choice(scouts, starts // 4)])
-    far = far_points(target, fit_gaussian(np.nan_to_num(centred.draw(50, rng)).clip(-1e9, 1e9)), rng)
+    far = far_points(
+        target, fit_gaussian(np.nan_to_num(centred.draw(50, rng)).clip(-1e9, 1e9)), rng
+    )
     chosen = np.vstack([chosen, far])
     if goal == "map":
         leads = np.vstack([best[:2], far])
-        chosen = np.vstack([chosen, climb(natural_objective(target, "mle", metric), leads, metric, 50, 1e-5)[0]])
+        chosen = np.vstack(
+            [chosen, climb(natural_objective(target, "mle", metric), leads, metric, 50, 1e-5)[0]]
+        )
     tops, heights, _ = climb(objective, chosen, metric, 150, 1e-3)
     tops, heights = over_integers(objective, tops, heights, metric, discrete_axes(target))
     leaders = tops[np.argsort(-np.nan_to_num(heights, nan=-np.inf))[:3]]
@@ -126,7 +130,9 @@ def maximise(
     collapsing = collapsing_scale(target, objective, top, height, points, metric)
     if collapsing is None:
         found = _optimum(centred, goal, top, converged, [])
-        return replace(found, parameters=min(found.parameters, identified(centred, best[0], metric)))
+        return replace(
+            found, parameters=min(found.parameters, identified(centred, best[0], metric))
+        )
     what = "likelihood" if goal == "mle" else "posterior density"
     problem = (
         f"The {what} grows without bound as '{collapsing}' runs to its limit, so it has no maximum "

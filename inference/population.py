@@ -12,7 +12,7 @@ from .adapter import CompiledModel
 from .batch import in_parallel
 from .gaussian import Gaussian
 from .mixture import fit_mixture
-from .modes import admit, unexplained_modes
+from .modes import admit, far_points, unexplained_modes
 from .monitor import Monitor, stream
 from .moves import Guide, Level, Mover, halves
 from .proposals import best_proposal
@@ -168,7 +168,9 @@ def explore(
     fitted = mover.guides[0].mixture
     most = 6 if model.calls_python else int(np.clip(2e7 / target.cost, 12, settings.particles / 16))
     scouts = state.scouts[np.unique(np.linspace(0, len(state.scouts) - 1, most).astype(int))]
-    candidates = unexplained_modes(target, state.particles, fitted, scouts)
+    candidates = unexplained_modes(
+        target, state.particles, fitted, scouts, far_points(target, mover.broad, rng)
+    )
     for other in earlier:
         known = target.adopt(other.target, other.particles.points, rng)
         candidates += fit_mixture(known, len(known) / 2).components

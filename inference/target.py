@@ -116,9 +116,11 @@ class Target:
             base[inside], tilt[inside] = kept.base, kept.tilt
         return Particles(points, base, tilt)
 
-    def gradient(self, points: NDArray, beta: float) -> tuple[Particles, NDArray]:
+    def gradient(
+        self, points: NDArray, beta: float, base: bool = True
+    ) -> tuple[Particles, NDArray]:
         """The particles, whatever their order, and the gradient of base + beta tilt."""
-        terms, gradient = self.model.gradient(points, (1.0, beta, beta))
+        terms, gradient = self.model.gradient(points, (base, beta, beta))
         return self._particles(points, terms, 2.0), gradient
 
     def _particles(self, points: NDArray, terms: Terms, effort: float) -> Particles:

@@ -4,7 +4,7 @@ import math
 import threading
 import warnings
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from cachetools import LRUCache
@@ -14,10 +14,10 @@ from . import charts
 from .compiled import CompiledModel
 from .graph import ModelGraph
 from .structure import Sizes, Structure, depends
-from .summation import MOST_VALUES, Summed, find_owners, finite_support
+from .summation import MOST_VALUES, Summed, finite_support
 from .template import fingerprint
 
-_PROBE_POINTS = 64
+type SumOut = bool | Literal["vectors"]
 
 
 class _Template:
@@ -40,7 +40,7 @@ class _Template:
         self._sizes = Program([], [*simplify(shapes), *ends])
         self._structures: dict[Hashable, Structure] = {}
 
-    def compile(self, graph: ModelGraph, values: list[Any], sum_out: bool) -> CompiledModel:
+    def compile(self, graph: ModelGraph, values: list[Any], sum_out: SumOut) -> CompiledModel:
         data = dict(zip(self.symbols, values, strict=True))
         sizes = self._sizes.bind(data)(rng=np.random.default_rng(0), size=1)
         count = len(graph.free)
@@ -56,7 +56,9 @@ class _Template:
 
         summed: tuple[Summed, ...] = ()
         for name, (low, high) in supports.items():
-            if sum_out and 0 < high - low < MOST_VALUES and not name.endswith("_unobserved"):
+            single = math.prod(shapes[list(graph.free).index(name)]) == 1
+            wanted = not single if sum_out == "vectors" else sum_out
+            if wanted and 0 < high - low < MOST_VALUES and not name.endswith("_unobserved"):
                 trial = compiled((*(s.name for s in summed), name), ())
                 found = _summable(trial, name, low, high)
                 taken = {term for other in summed for term, _ in other.owners}
@@ -74,26 +76,19 @@ def _summable(model: CompiledModel, name: str, low: int, high: int) -> Summed | 
     variable = structure.held[name]
     if any(depends(chart.value, [variable]) for chart in structure.charts.values()):
         return None
-    rng = np.random.default_rng(0)
-    points, held = model.draw_with_held(_PROBE_POINTS, rng)
-    # Draws from a vague prior can flatten a term, and hide what it depends on.
-    points[::2] = rng.normal(0, 0.5, points[::2].shape)
-    if structure.by_name.calls_python or model.bound(structure.by_name).ragged:
-        return None
     users = [term for term, graph in structure.pointwise.items() if depends(graph, [variable])]
-    shape = (*structure.shapes[name], _PROBE_POINTS)
-    size, choices = math.prod(shape[:-1]), high - low + 1
-
-    def terms_at(flat: np.ndarray) -> list[np.ndarray]:
-        terms = model.pointwise(points, [*held[:-1], low + flat.reshape(shape)])
-        return [terms[term] for term in users]
-
-    first = rng.integers(choices, size=(size, _PROBE_POINTS))
-    owners = find_owners(terms_at, first, (first + rng.integers(1, choices, first.shape)) % choices)
+    terms = Program(
+        [*structure.inputs, *structure.held.values()],
+        simplify([structure.pointwise[x] for x in users]),
+    )
+    size = math.prod(structure.shapes[name])
+    owners = None if terms.calls_python else model.owners(terms, variable)
     if owners is None:
         return None
     listed = [
-        None if size == 1 or np.array_equal(owner, np.arange(size)) else tuple(owner.tolist())
+        None
+        if size == 1 or np.array_equal(owner, np.arange(size))
+        else tuple(owner.clip(0).tolist())
         for owner in owners
     ]
     return Summed(name, low, high, tuple(zip(users, listed, strict=True)))
@@ -103,7 +98,7 @@ _templates: LRUCache[Hashable, _Template] = LRUCache(maxsize=128)
 _building = threading.RLock()
 
 
-def compile_graph(graph: ModelGraph, sum_out: bool = True) -> CompiledModel:
+def compile_graph(graph: ModelGraph, sum_out: SumOut = True) -> CompiledModel:
     """Compile a model. With ``sum_out``, discrete variables are summed out where they can be."""
     with _building, warnings.catch_warnings():
         # PyMC has already given its warnings about transforms, when the model was written.
@@ -115,7 +110,7 @@ def compile_graph(graph: ModelGraph, sum_out: bool = True) -> CompiledModel:
             return _compile(graph, sum_out, lift=False)
 
 
-def _compile(graph: ModelGraph, sum_out: bool, lift: bool) -> CompiledModel:
+def _compile(graph: ModelGraph, sum_out: SumOut, lift: bool) -> CompiledModel:
     key, data = fingerprint(graph, lift)
     template = _templates.get(key) or _Template(graph, data)
     _templates[key] = template
@@ -123,5 +118,5 @@ def _compile(graph: ModelGraph, sum_out: bool, lift: bool) -> CompiledModel:
 
 
 def check_backend(backend: str | None) -> None:
-    if backend not in (None, "numba"):
-        raise ValueError(f"backend={backend!r} is not available here. Use 'numba', the default.")
+    if backend not in (None, "numba", "jax"):
+        raise ValueError(f"backend={backend!r} is not known. Use 'numba', the default, or 'jax'.")

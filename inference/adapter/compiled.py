@@ -3,14 +3,16 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pytensor
 from numpy.typing import NDArray
 
 from ..batch import BatchFunction, Program
+from ..batch.jax_backend import through_jax
 from .charts import is_discrete
 from .graph import ModelGraph
 from .structure import Structure
@@ -57,6 +59,13 @@ class CompiledModel:
             self.blocks[name] = Block(columns, shape, discrete, bounded, simplex)
             self.dimension = columns.stop
 
+    def frozen_graph(self) -> ModelGraph:
+        """The model with the data that it was compiled with, whatever ``set_data`` did since."""
+        data = {
+            x: pytensor.shared(value, x.name, shape=x.type.shape) for x, value in self._data.items()
+        }
+        return replace(self.graph, **self.structure.graph.substituted(data).parts())
+
     def with_structure(self, structure: Structure) -> "CompiledModel":
         """Another structure on the same graph, with these data."""
         return CompiledModel(self.graph, structure, self._data)
@@ -72,8 +81,19 @@ class CompiledModel:
     def bound(self, program: Program) -> BatchFunction:
         """A program over the structure's symbols, with this model's data."""
         if program not in self._bound:
-            self._bound[program] = program.bind(self._data)
+            function = program.bind(self._data)
+            if self.graph.backend == "jax" and program in self.structure.hot_programs():
+                function = through_jax(program, self._data, function)
+            self._bound[program] = function
         return self._bound[program]
+
+    def owners(self, program: Program, source: Any) -> list[NDArray] | None:
+        return program.owners(source, self._data)
+
+    def signature(self) -> tuple[float, ...]:
+        """The density's terms at three fixed points, which any edit of model or data changes."""
+        points = np.sin(np.outer([1, 2, 3], np.arange(1, self.dimension + 1))) / 2
+        return tuple(np.ravel(self.recentred(0.0).terms(points)).tolist())
 
     def _centrings(self) -> list[NDArray]:
         return [np.array([value]) for value in self.centring.values()]

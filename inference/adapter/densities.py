@@ -8,14 +8,14 @@ import pytensor.tensor as pt
 from pymc.distributions.multivariate import CARRV, ICARRV
 from pymc.logprob.basic import conditional_logp
 from pymc.logprob.utils import CheckParameterValue
-from pytensor.graph import FunctionGraph, graph_replace
+from pytensor.graph import FunctionGraph
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.elemwise import Elemwise
 
 from ..batch.lowering import open_inner_graphs
 from ..errors import EvidenceError
-from .graph import ModelGraph
+from .graph import ModelGraph, replaced
 
 LOG_2PI = float(np.log(2 * np.pi))
 
@@ -47,9 +47,7 @@ def pointwise_densities(graph: ModelGraph, values: dict[str, Any]) -> dict[str, 
 
 
 def at_values(expressions: Sequence[Any], replacements: dict[Any, Any]) -> list[Any]:
-    if not expressions or not replacements:
-        return list(expressions)
-    return list(graph_replace(list(expressions), replacements, strict=False))
+    return replaced(list(expressions), replacements)
 
 
 def _missing_constant(name: str, variable: Any) -> Any:

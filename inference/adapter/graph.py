@@ -8,8 +8,10 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.transforms import ChainedTransform, _default_transform
-from pytensor.graph import Apply, ancestors
+from pytensor.graph import Apply, ancestors, rewrite_graph
 from pytensor.graph.traversal import toposort
+from pytensor.tensor import TensorType
+from pytensor.tensor.elemwise import DimShuffle
 
 from ...declare import Interval, interval_of, role_of
 from ...declare.intervals import unnamed
@@ -40,6 +42,7 @@ class ModelGraph:
     coords: dict[str, Any] = field(default_factory=dict)
     named_data: dict[str, Any] = field(default_factory=dict)
     untransformed: bool = False  # whether the author turned off some default transform
+    backend: str | None = None
     intervals: dict[str, Interval] = field(default_factory=dict)  # by the name of their term
 
     def parts(self) -> dict[str, dict[str, Any]]:
@@ -68,6 +71,11 @@ class ModelGraph:
     def likelihood_inputs(self) -> list[Any]:
         parameters = [x for variable in self.observed.values() for x in variable.owner.inputs]
         return [*parameters, *self.likelihood_terms.values()]
+
+    def data_in_likelihood(self) -> set[str]:
+        """The names of the ``pm.Data`` that the likelihood uses other than through a prior."""
+        inputs = [*self.likelihood_inputs(), *self.observations.values()]
+        return {x.name for x in ancestors(inputs, blockers=self.free.values())} & {*self.named_data}
 
     def prior_of(self, names: Iterable[str]) -> "ModelGraph":
         """The prior alone: of ``names``, the prior's own terms, and all that those depend on."""
@@ -157,13 +165,20 @@ class ModelGraph:
         return dims if dims and all(dim in self.coords for dim in dims) else None
 
 
+def _as_type_of(old: Any, new: Any) -> Any:
+    # Coordinates are double precision whatever the model's floatX, as is all that we evaluate.
+    if getattr(old.type, "dtype", None) == "float32" and getattr(new, "dtype", None) == "float64":
+        new = new.astype("float32")
+    return old.type.filter_variable(new, allow_convert=True)
+
+
 def replaced(outputs: list[Any], replacements: Mapping[Any, Any]) -> list[Any]:
     """``outputs`` with replacements made, copying exactly the nodes that depend on one.
 
     PyTensor's ``graph_replace`` can copy a node along one path and keep it along another. A random
     variable would then become two.
     """
-    new = {old: old.type.filter_variable(x, allow_convert=True) for old, x in replacements.items()}
+    new = {old: _as_type_of(old, x) for old, x in replacements.items()}
     for node in toposort(outputs):
         if any(x in new for x in node.inputs):
             inputs = [new.get(x, x) for x in node.inputs]
@@ -241,7 +256,7 @@ def read_model(
         intervals={t.name: mark for t in source.potentials if (mark := interval_of(t))},
     )
     _check_intervals(graph)
-    graph = _without_point_masses(_parents_first(graph))
+    graph = _without_point_masses(_parents_first(_in_plain_tensors(graph)))
     return graph.integrated() if integrate else graph
 
 
@@ -298,6 +313,35 @@ def is_same_transform(transform: Any, default: Any) -> bool:
     if hasattr(default, "args_fn"):
         return getattr(transform.args_fn, "__code__", None) is default.args_fn.__code__
     return not hasattr(default, "ascending") or vars(transform) == vars(default)
+
+
+def _in_plain_tensors(graph: ModelGraph) -> ModelGraph:
+    """A model written with ``pymc.dims``, with its named axes lowered to positions."""
+    if all(isinstance(x.type, TensorType) for x in graph.outputs()):
+        return graph
+    tensors = [x if isinstance(x.type, TensorType) else x.values for x in graph.outputs()]
+    lowered = iter(rewrite_graph(tensors, include=("lower_xtensor",), clone=True))
+    parts: dict[str, Any] = {
+        label: {name: next(lowered) for name in part} for label, part in graph.parts().items()
+    }
+    transforms, dims = dict(graph.transforms), dict(graph.dims)
+    for part in (parts["free"], parts["observed"]):
+        for name, variable in part.items():
+            if isinstance(variable.owner.op, DimShuffle) and variable.owner.op.is_transpose:
+                back, part[name] = np.argsort(variable.owner.op.shuffle), variable.owner.inputs[0]
+                dims[name] = [dims[name][axis] for axis in back]
+                if name in graph.observed:
+                    parts["observations"][name] = parts["observations"][name].transpose(*back)
+            plain = hasattr(part[name].owner.op, "dist_params")
+            if plain and not isinstance(graph.free.get(name, variable).type, TensorType):
+                pair = transforms.pop(name, None), default_transform(part[name])
+                plain = len({getattr(transform, "name", None) for transform in pair}) == 1
+            if not plain:
+                raise EvidenceError(
+                    f"'{name}' uses a part of pymc.dims that cannot be read here. Write it with "
+                    "plain PyMC."
+                )
+    return replace(graph, transforms=transforms, dims=dims, **parts)
 
 
 def _parents_first(graph: ModelGraph) -> ModelGraph:

@@ -18,7 +18,6 @@ from numpy.typing import ArrayLike, NDArray
 from pymc.logprob.transforms import IntervalTransform
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph import ancestors
-from pytensor.tensor.elemwise import Elemwise
 
 from ...declare import Interval
 from ..batch import BatchFunction, Program, simplify
@@ -27,7 +26,7 @@ from . import charts
 from .audit import audit
 from .build import compile_graph
 from .densities import at_values
-from .factors import Factors, factors_of, is_smooth, operations_between
+from .factors import Factors, factors_of, is_smooth
 from .graph import ModelGraph
 from .structure import Structure, depends
 from .summation import finite_support
@@ -53,6 +52,11 @@ class Function:
             return []
         self._bound = self._bound or self._program.bind(self._data, inputs)
         return self._bound(*inputs, rng=rng, size=count)
+
+    def owners(self, name: str, among: NDArray, example: State) -> list[NDArray] | None:
+        """For each element of each output, which of these elements of a variable it depends on."""
+        source = self._program.inputs[self.names.index(name)]
+        return self._program.owners(source, self._data, among, [example[x] for x in self.names])
 
     def over(self, state: State, candidates: State) -> list[NDArray]:
         """The outputs, (..., K, batch), with K ``candidates`` for some variables in each state."""
@@ -84,7 +88,6 @@ class Joint:
         self.shapes, self._values = structure.shapes, structure.values
         self.imputed = [name for name in graph.free if name.endswith("_unobserved")]
         self.intervals: dict[str, Interval] = {x.name: x for x in graph.intervals.values()}
-        self.potentials = [*graph.prior_terms, *graph.likelihood_terms]
         symbolic = structure.graph
         self._variables = symbolic.free | symbolic.observed
         # Of the audit's faults only a point mass would mislead here, and only these can hide one.
@@ -205,11 +208,6 @@ class Joint:
             kept.rates.extend(x for x in simplify(found.rates) if depends(x, values))
             kept.residuals.extend(x for x in simplify(found.residuals) if depends(x, values))
         return kept
-
-    def is_elementwise(self, term: str, name: str) -> bool:
-        """Whether the graph itself shows that element i of the term holds only element i."""
-        operations = operations_between(self._values[name], [self._terms[term]])
-        return all(isinstance(op, Elemwise) for op in operations)
 
     def _transform(self, name: str) -> Any:
         if self.is_discrete(name):

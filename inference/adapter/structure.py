@@ -67,6 +67,7 @@ class Structure:
         self._at = {graph.free[name]: value for name, value in self.values.items()}
         self._at |= {graph.observed[name]: y for name, y in graph.observations.items()}
         self.densities = pointwise_densities(graph, self.values)
+        self.partial_priors: dict[tuple[str, ...], Program] = {}
         self.centrings: dict[str, Any] = {}
         self.charts = {name: self._chart(name) for name in self.coordinates}
         self.transformed = {
@@ -183,6 +184,10 @@ class Structure:
     def gradient(self) -> Program | None:
         """Coordinates and three weights to the terms and the gradient of their weighted sum."""
         return self._with_gradient(self._terms)
+
+    def hot_programs(self) -> list[Program | None]:
+        """Those of the programs built so far in which a sampler spends its time."""
+        return [vars(self).get(name) for name in ("terms", "gradient")]
 
     @cached_property
     def log_jacobian(self) -> Program:

@@ -4,13 +4,11 @@ If each element of each term depends on at most one element of z, as with the la
 the sum over all K^n values of z is a product of n sums of K terms.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from numpy.typing import NDArray
 from pytensor.graph import vectorize_graph
 
 MOST_VALUES = 200
@@ -40,34 +38,6 @@ def finite_support(variable: Any) -> tuple[Any, Any] | None:
         lower, upper = op.dist_params(variable.owner)
         return lower.min(), upper.max()
     return None
-
-
-def find_owners(
-    terms_at: Callable[[NDArray], Sequence[NDArray]], first: NDArray, second: NDArray
-) -> list[NDArray] | None:
-    """For each element of each term, the one element of a variable that it depends on.
-
-    ``first`` and ``second`` are two batches of the variable, (elements, points), that differ
-    everywhere. Changing the elements whose index has bit b set, and then the others, spells out the
-    owner's index in binary. An element that responds to both has two owners: the result is None.
-    """
-    base = [term.reshape(-1, term.shape[-1]) for term in terms_at(first)]
-    owners = [np.zeros(len(term), dtype=int) for term in base]
-
-    def responds(changed: NDArray) -> list[NDArray]:
-        probed = terms_at(np.where(changed[:, None], second, first))
-        return [
-            ((new.reshape(old.shape) != old) & ~np.isnan(old)).any(axis=1)
-            for new, old in zip(probed, base, strict=True)
-        ]
-
-    for bit in range((len(first) - 1).bit_length()):
-        is_set = (np.arange(len(first)) >> bit) % 2 == 1
-        for owner, ones, zeros in zip(owners, responds(is_set), responds(~is_set), strict=True):
-            if (ones & zeros).any():
-                return None
-            owner += ones << bit
-    return owners
 
 
 def tables(summed: Summed, variable: Any, size: int, terms: dict[str, Any]) -> dict[str, Any]:

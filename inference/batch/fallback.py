@@ -13,6 +13,7 @@ from pytensor.compile.ops import FromFunctionOp
 from pytensor.graph import Constant, Variable, vectorize_graph
 from pytensor.graph.op import HasInnerGraph
 from pytensor.scalar import ScalarType
+from pytensor.tensor.random.basic import CategoricalRV
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import DenseTensorType
@@ -131,10 +132,16 @@ def _draws(site: Site) -> Callable[..., list[Any]]:
             )
             for x, lead in zip(parameters, leading, strict=True)
         ]
-        draws = op.rng_fn(rng, *aligned, (marker.shape[-1], *shape))
+        sampler = _categorical if isinstance(op, CategoricalRV) else op.rng_fn
+        draws = sampler(rng, *aligned, (marker.shape[-1], *shape))
         return [rng, np.moveaxis(np.asarray(draws, widest(op.dtype)), 0, -1)]
 
     return draw
+
+
+def _categorical(rng: np.random.Generator, p: NDArray, size: tuple[int, ...]) -> NDArray:
+    """PyTensor's own loops in Python."""
+    return (rng.random(size)[..., None] > p.cumsum(axis=-1)[..., :-1]).sum(axis=-1)
 
 
 def _compiled_loop(site: Site) -> Callable[..., list[Any]]:

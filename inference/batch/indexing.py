@@ -54,6 +54,8 @@ def _take_varying(op: Any, site: Site, start: int) -> Rule:
     first, lengths = indexed[0], [site.shapes[0][axis] for axis in indexed]
 
     def take(x: NDArray, *indices: NDArray) -> NDArray:
+        if x.ndim == 2 and indices[0].min() >= 0 and indices[0].max() < len(x):
+            return x.ravel().take(indices[0] * x.shape[1] + np.arange(x.shape[1]))
         pairs = list(zip(np.broadcast_arrays(*indices), lengths, strict=True))
         inside = np.all([(-length <= i) & (i < length) for i, length in pairs], axis=0)
         moved = np.moveaxis(x, [*indexed, -1], range(len(indexed) + 1))

@@ -24,6 +24,7 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 
 from . import algebra, fallback, indexing  # noqa: F401  (importing a rule registers it)
+from .dependence import sole_owners
 from .elementwise import operation_of, widest
 from .fusion import Shapes, Step, fuse
 from .lowering import lower
@@ -50,15 +51,39 @@ class Program:
 
     def bind(self, data: Mapping[Any, Any], example: Sequence[NDArray] = ()) -> "BatchFunction":
         """Fix the data. ``example`` is a valid batch, needed only if zeros are not valid."""
-        fixed = {x: _value_of(x, data) for x in self.roots if x not in self.streams}
+        planner = self._planner(data, example)
+        with np.errstate(all="ignore"):
+            try:
+                return planner.plan()
+            except RaggedError:
+                return self._point_by_point(planner.given)
+
+    def owners(
+        self,
+        source: Any,
+        data: Mapping[Any, Any],
+        among: NDArray | None = None,
+        example: Sequence[NDArray] = (),
+    ) -> list[NDArray] | None:
+        """For each element of each output, the one element of ``source`` that it depends on.
+
+        That is -1 where there is none. The result is None if some element may depend on several.
+        With ``among``, only those flat positions count, and owners are places in that list.
+        """
+        planner = self._planner(data, example)
+        with np.errstate(all="ignore"):
+            try:
+                steps, results, shapes = planner.trace()
+            except RaggedError:
+                return None
+        return sole_owners(steps, shapes, source, results, among)
+
+    def _planner(self, data: Mapping[Any, Any], example: Sequence[NDArray]) -> "_Planner":
+        fixed = {x: value_of(x, data) for x in self.roots if x not in self.streams}
         example = [x[..., :1] for x in example] or [
             np.zeros((*x.type.shape, 1), widest(x.type.dtype)) for x in self.inputs
         ]
-        with np.errstate(all="ignore"):
-            try:
-                return _Planner(self, fixed, example).plan()
-            except RaggedError:
-                return self._point_by_point(fixed)
+        return _Planner(self, fixed, example)
 
     def _point_by_point(self, fixed: dict[Any, Any]) -> "BatchFunction":
         roots = [x for x in self.roots if not isinstance(x, Constant)]
@@ -72,7 +97,7 @@ class Program:
         return function
 
 
-def _value_of(root: Any, data: Mapping[Any, Any]) -> Any:
+def value_of(root: Any, data: Mapping[Any, Any]) -> Any:
     if isinstance(root, Constant):
         return _widened(root, root.data)
     if root not in data and isinstance(root, SharedVariable):
@@ -92,7 +117,7 @@ class _Planner:
     """Runs the graph once, at one point, to learn every shape and choose every rule."""
 
     def __init__(self, program: Program, fixed: dict[Any, Any], example: Sequence[NDArray]) -> None:
-        self.program, self.fixed = program, dict(fixed)
+        self.program, self.given, self.fixed = program, fixed, dict(fixed)
         self.marker = pt.dscalar("batch")
         self.trial: dict[Any, Any] = dict(zip(program.inputs, example, strict=True))
         self.trial[self.marker] = np.zeros(1)
@@ -100,7 +125,8 @@ class _Planner:
         self.same_as: dict[Any, Any] = {}
         self.steps: list[Step] = []
 
-    def plan(self) -> "BatchFunction":
+    def trace(self) -> tuple[list[Step], list[Any], Shapes]:
+        """The steps that are needed, the values that hold the results, and every shape."""
         for node in self.program.nodes:
             self._add(node, [self.same_as.get(x, x) for x in node.inputs])
         results = [self.same_as.get(y, y) for y in self.program.outputs]
@@ -109,8 +135,11 @@ class _Planner:
             if not needed.isdisjoint(step.outputs):
                 needed.update(step.inputs)
                 steps.append(step)
-        shapes: Shapes = {x: self._shape(x) for x in [*self.trial, *self.fixed]}
-        steps = fuse(steps[::-1], results, shapes)
+        return steps[::-1], results, {x: self._shape(x) for x in [*self.trial, *self.fixed]}
+
+    def plan(self) -> "BatchFunction":
+        steps, results, shapes = self.trace()
+        steps = fuse(steps, results, shapes)
         sizes = [math.prod(shapes[y]) for step in steps for y in step.outputs]
         return BatchFunction(
             self.program, steps, results, self.fixed, self.marker, max(sizes, default=1)

@@ -123,19 +123,17 @@ def _argmax(op: math.Argmax, site: Site) -> Rule:
     return (lambda x: x.argmax(axis=axes[0])) if len(axes) == 1 else None
 
 
-@rule_for.register(SortOp)
-@rule_for.register(ArgSortOp)
-def _sort(op: Any, site: Site) -> Rule:
+@rule_for.register
+def _sort(op: SortOp | ArgSortOp, site: Site) -> Rule:
     axis = getattr(op, "axis", None)
     axis = int(site.required(1)[0] if axis is None else axis) % len(site.shapes[0])
     return lambda x, *_: (np.sort if isinstance(op, SortOp) else np.argsort)(x, axis=axis)
 
 
-@rule_for.register(ViewOp)
-@rule_for.register(basic.TensorFromScalar)
-@rule_for.register(basic.ScalarFromTensor)
-@rule_for.register(SpecifyShape)
-def _unchanged(op: Any, site: Site) -> Rule:
+@rule_for.register
+def _unchanged(
+    op: ViewOp | basic.TensorFromScalar | basic.ScalarFromTensor | SpecifyShape, site: Site
+) -> Rule:
     return lambda x, *_: x
 
 

@@ -3,6 +3,7 @@ import pickle
 
 import h5netcdf
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from bayeszoo.evidence import EvidenceError, bayes_factor, compare, load, log_evidence
@@ -47,6 +48,39 @@ def test_an_unbounded_likelihood_has_no_criteria():
     result = compare({"mixture": model}, target_se=0.1, random_seed=0)
     assert result.table[["aic", "bic", "log_occam"]].isna().all(axis=None)
     assert "without bound as 'scale[" in result.notes[0]
+
+
+def test_criteria_maximise_over_a_discrete_parameter():
+    with pm.Model() as model:
+        pm.Binomial("y", pm.DiscreteUniform("n", 0, 100), 0.5, observed=30)
+    row = compare({"a": model}, random_seed=0).table.loc["a"]
+    assert (row.k, row.log_l_max) == (1, pytest.approx(stats.binom.logpmf(30, 60, 0.5)))
+
+
+def test_redundant_variables_are_not_counted_as_parameters():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("a") + pm.Normal("b", shape=3)[0] * (1 + 0 * X), observed=Y)
+    assert compare({"a": model}, random_seed=0).table.k["a"] == 1
+
+
+def test_outcomes_with_equal_counts_in_another_order_are_flagged():
+    models = []
+    for y in ([1, 1, 0, 0], [0, 1, 0, 1]):
+        with pm.Model() as model:
+            pm.Bernoulli("y", logit_p=pm.Normal("slope") * X[:4], observed=y)
+        models.append(model)
+    assert "different orders" in bayes_factor(*models, random_seed=0).problems[0]
+
+
+@pytest.mark.parametrize(
+    "labels", [pd.date_range("2020", periods=20), pd.period_range("2020", periods=20, freq="M")]
+)
+def test_fits_with_date_coordinates_can_be_saved(labels, tmp_path):
+    with pm.Model(coords={"day": labels}) as model:
+        pm.Normal("y", pm.Normal("x"), observed=Y, dims="day")
+    fit = log_evidence(model, random_seed=0)
+    fit.save(tmp_path / "fit.nc")
+    assert load(tmp_path / "fit.nc", model).idata.equals(fit.idata)
 
 
 def test_different_data_are_refused_before_any_fit():

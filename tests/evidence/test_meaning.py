@@ -2,10 +2,12 @@
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from bayeszoo.declare import likelihood_term, prior_constraint, prior_term, shared_improper
 from bayeszoo.evidence import EvidenceError, bayes_factor, log_evidence
+from bayeszoo.inference import gibbs, optimize
 from checks import assert_right
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -117,6 +119,51 @@ def test_an_unbounded_discrete_variable():
     assert_right(log_evidence(model, random_seed=0), stats.poisson.logpmf(9, 6))
 
 
+@pytest.mark.parametrize("any_of", [lambda z: z.sum() > 0, pt.any, lambda z: 1 - (1 - z).prod()])
+def test_discrete_elements_that_interact_only_in_a_corner(any_of):
+    with pm.Model() as model:
+        infected = pm.Bernoulli("infected", 0.05, shape=12)
+        pm.Bernoulli("pool", pt.switch(any_of(infected), 0.95, 0.02), observed=1)
+    truth = np.log(0.95 - 0.93 * 0.95**12)
+    assert_right(log_evidence(model, random_seed=0), truth)
+    drawn = gibbs(model, draws=400, chains=8, random_seed=0, progressbar=False).posterior[
+        "infected"
+    ]
+    assert np.abs(drawn.mean(["chain", "draw"]) - 0.05 * 0.95 / np.exp(truth)).max() < 0.05
+
+
+@pytest.mark.parametrize("method", ["auto", "laplace"])
+def test_the_main_mode_may_lie_beyond_every_prior_draw(method):
+    y, grid = np.linspace(19.9, 20.1, 10), np.linspace(-5, 25, 30_001)
+    with pm.Model() as model:
+        pm.StudentT("y", 4, mu=pm.Normal("mean"), sigma=0.1, observed=y)
+    log_f = stats.norm.logpdf(grid) + stats.t.logpdf(y[:, None], 4, grid, 0.1).sum(axis=0)
+    fit = log_evidence(model, method, random_seed=0)
+    assert_right(fit, special.logsumexp(log_f) + np.log(1e-3), largest_se=0.2)
+    assert optimize(model, random_seed=0).estimate["mean"] == pytest.approx(
+        grid[log_f.argmax()], abs=1e-3
+    )
+
+
+def test_a_model_written_with_named_dimensions():
+    import pymc.dims as pmd
+
+    y = np.array([[0.3, 1.2, -0.4], [2.0, 1.1, 2.6]])
+    with pm.Model(coords={"group": ["a", "b"], "row": range(3)}) as model:
+        mean = pmd.Normal("mean", dims="group") * pmd.LogNormal("scale", 0, 1e-6)
+        pmd.Normal(
+            "y", mean, observed=pmd.as_xtensor(y, dims=("group", "row")), dims=("group", "row")
+        )
+    truth = stats.multivariate_normal(cov=np.eye(3) + 1).logpdf(y).sum()
+    assert_right(log_evidence(model, random_seed=0), truth)
+
+
+def test_single_precision_models():
+    with pytensor.config.change_flags(floatX="float32"), pm.Model() as model:
+        pm.Normal("y", pm.Normal("x"), observed=1.0)
+    assert_right(log_evidence(model, random_seed=0), stats.norm.logpdf(1, 0, np.sqrt(2)))
+
+
 def test_labels_with_numbered_names_count_their_orders():
     x, centres = np.linspace(0, 10, 80), np.array([1.5, 4.0, 6.0, 8.5])
     y = 9 * np.exp(-((x - centres[:, None]) ** 2) / 0.08).sum(axis=0)
@@ -144,7 +191,7 @@ def test_python_likelihood_without_a_gradient_is_counted():
         pm.Potential("likelihood", black_box(pm.Normal("x", shape=2)))
     fit = log_evidence(model, random_seed=0)
     assert_right(fit, 2 * stats.norm.logpdf(1, 0, np.sqrt(2)))
-    assert abs(len(calls) - fit.n_evaluations) <= 2
+    assert abs(len(calls) - fit.n_evaluations) <= 4  # planning and the signature call it too
 
 
 @settings(max_examples=25, derandomize=True, deadline=None)

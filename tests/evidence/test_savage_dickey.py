@@ -1,7 +1,7 @@
 import numpy as np
 import pymc as pm
 import pytest
-from bayeszoo.evidence import EvidenceError, savage_dickey
+from bayeszoo.evidence import EvidenceError, log_evidence, savage_dickey
 from checks import assert_right
 from reference import published, suite
 from scipy import stats
@@ -81,6 +81,22 @@ def test_a_null_model_with_its_own_prior():
         models.append(model)
     result = savage_dickey(models[0], {"x": 0.0}, null_model=models[1], random_seed=0)
     assert_right(result, stats.norm.logpdf(1, 0, np.sqrt(3)) - stats.norm.logpdf(1, 0, np.sqrt(10)))
+
+
+def test_a_fit_made_before_the_predictors_changed_is_refused():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("slope") * pm.Data("x", X[:, 0]), observed=Y)
+        fit = log_evidence(random_seed=0)
+        pm.set_data({"x": X[:, 2]})
+    with pytest.raises(EvidenceError, match="another model"):
+        savage_dickey(model, {"slope": 0.0}, fit=fit)
+
+
+def test_a_discrete_null_outside_its_prior_is_refused():
+    with pm.Model() as model:
+        pm.Normal("y", pm.DiscreteUniform("k", 0, 9), observed=3.0)
+    with pytest.raises(EvidenceError, match="outside its prior"):
+        savage_dickey(model, {"k": 20})
 
 
 def test_radiata_with_its_dependent_priors(data_file):

@@ -1,0 +1,100 @@
+"""Leave-one-out cross-validation from ArviZ (Vehtari, Gelman and Gabry 2017), beside the evidence."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..inference.adapter.edits import pointwise_likelihood
+from ..inference.draws import pooled_values
+from .comparison import Comparison
+from .result import Evidence, Tabled
+
+_MOST_NUMBERS = 50_000_000
+WHY_THEY_DIFFER = (
+    "The evidence scores how well the prior predicted all the data, and LOO how well the rest of the "
+    "data predict each point, so a needlessly wide prior costs evidence and hardly affects LOO."
+)
+
+
+@dataclass(repr=False, eq=False)
+class CrossValidation(Tabled):
+    """``difference`` is from the highest ``elpd_loo``, and ``se`` is the error of that difference."""
+
+    table: pd.DataFrame
+    problems: list[str]
+    notes: Sequence[str] = (WHY_THEY_DIFFER,)
+
+    def plot(self, ax: Any = None) -> Any:
+        from .plots import plot_estimates
+
+        return plot_estimates(self.table, "difference", "LOO score, relative to the highest", ax)
+
+    def _headline(self) -> str:
+        if self.table["elpd_loo"].isna().any():
+            return "LOO cannot rank these models"
+        by_loo, by_evidence = self.table["elpd_loo"].idxmax(), self.table["log_z"].idxmax()
+        if by_loo == by_evidence:
+            return f"LOO and the evidence both rank '{by_loo}' first"
+        return f"LOO ranks '{by_loo}' first, and the evidence '{by_evidence}'"
+
+
+def _scores(fit: Evidence) -> tuple[Any, float] | str:
+    """Each observation's score and the worst Pareto shape, or why there are none."""
+    from arviz_stats import loo  # over a second to import
+
+    model = fit.compiled()
+    if model.graph.likelihood_terms or fit.log_z == -np.inf:
+        return "its likelihood is not a product over observed values"
+    values, count = pooled_values(model, fit.idata)
+    if count * fit.basis.observations > _MOST_NUMBERS:
+        return f"its draws times its observations exceed {_MOST_NUMBERS:,}"
+    parts = pointwise_likelihood(model, values, count).values()
+    pointwise = np.hstack([part.reshape(count, -1) for part in parts])
+    if pointwise.shape[1] < 2:
+        return "its data form a single observation"
+    scores, varies = pointwise[0].copy(), np.ptp(pointwise, axis=0) > 0
+    if not varies.any():
+        return scores, 0.0
+    group = xr.Dataset({"y": (["chain", "draw", "row"], pointwise[None][..., varies])})
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the Pareto shape is reported below
+        result: Any = loo(
+            xr.DataTree.from_dict({"log_likelihood": group}), pointwise=True, reff=0.7
+        )
+    scores[varies] = result.elpd_i.values
+    return scores, float(result.pareto_k.max())
+
+
+def leave_one_out(comparison: Comparison) -> CrossValidation:
+    """PSIS-LOO for each model of a comparison, from the draws that its fit already has."""
+    found = {name: _scores(fit) for name, fit in comparison.fits.items()}
+    problems = [
+        f"'{name}' has no LOO, since {x}." for name, x in found.items() if isinstance(x, str)
+    ]
+    scored = {name: x for name, x in found.items() if not isinstance(x, str)}
+    if len({len(scores) for scores, _ in scored.values()}) > 1:
+        problems.append(
+            "The models divide the data into different observations, so LOO is left out."
+        )
+        scored = {}
+    best = max((scores for scores, _ in scored.values()), key=np.sum, default=0.0)
+    rows = []
+    for name in found:
+        scores, shape = scored.get(name, (np.array([np.nan]), np.nan))
+        gaps = scores - best
+        rows.append((scores.sum(), gaps.sum(), np.sqrt(gaps.size * gaps.var()), shape))
+        if shape > 0.7:
+            problems.append(
+                f"For '{name}', some observation is too influential for LOO's approximation "
+                f"(Pareto shape {shape:.2f}). Refit without it, or use K-fold cross-validation."
+            )
+    table = pd.DataFrame(
+        rows, comparison.table.index, ["elpd_loo", "difference", "se", "pareto_shape"]
+    )
+    table.insert(0, "log_z", comparison.table["log_z"])
+    return CrossValidation(table, problems + comparison.problems)

@@ -1,0 +1,211 @@
+"""How a Bayes factor changes with the width of a prior.
+
+The evidence under another prior is the posterior mean of the ratio of the priors, times the
+evidence under the first. That fails where the new prior reaches past the draws, so the widest prior
+is always fitted, and the draws of every fit are pooled (Veach and Guibas 1995). A width whose
+weights still have a heavy tail or too large an error is fitted too, and joins the pool.
+"""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from numpy.typing import NDArray
+
+from ..inference import EvidenceError
+from ..inference.adapter import audit, compile_graph
+from ..inference.adapter.edits import has_width, log_prior_at, widened
+from ..inference.draws import pooled_values
+from ..inference.mixture import log_sum_exp
+from ..inference.monitor import Monitor, Seed, entropy_of
+from .api import refit
+from .bridge import pareto_shape
+from .nulls import read_element
+from .prior_mass import prior_mass
+from .ratio import fit_all, problems_of, strength_of
+from .remote import run_all
+from .result import Evidence, Tabled
+from .tempered import by_tempering
+
+# A prior's width is seldom known to better than this factor, either way.
+_PLAUSIBLE = 3.0
+
+
+@dataclass(repr=False, eq=False)
+class Sensitivity(Tabled):
+    """``table`` gives the log Bayes factor for each factor by which the prior was widened."""
+
+    variable: str
+    table: pd.DataFrame
+    problems: list[str]
+    n_fits: int
+
+    @property
+    def holds(self) -> tuple[float, float]:
+        """The unbroken range of factors around 1 that favour the same model, or neither."""
+        factors, log_bf = self.table.index.to_numpy(), self.table["log_bf"].to_numpy()
+        side = np.sign(log_bf) * [strength_of(x) != "inconclusive" for x in log_bf]
+        differs = factors[side != side[factors == 1]]
+        low, high = differs[differs < 1].max(initial=0), differs[differs > 1].min(initial=np.inf)
+        kept = factors[(low < factors) & (factors < high)]
+        return float(kept.min()), float(kept.max())
+
+    @property
+    def fragile(self) -> bool:
+        """Whether the conclusion changes within a factor of three of the width as written."""
+        factors, (low, high) = self.table.index.to_numpy(), self.holds
+        near = factors[np.abs(np.log(factors)) <= np.log(_PLAUSIBLE)]
+        return bool(near.min() < low or near.max() > high)
+
+    def plot(self, ax: Any = None) -> Any:
+        from .plots import plot_factor_curve
+
+        ax = plot_factor_curve(self.table, f"width of the prior on {self.variable}, relative", ax)
+        ax.set_xscale("log")
+        ax.axvline(1, color="0.6", linestyle=":")
+        return ax
+
+    def _headline(self) -> str:
+        low, high = self.holds
+        turns = ", so it turns on that prior" if self.fragile else ""
+        return f"The conclusion holds for {low:.3g} to {high:.3g} times the width of '{self.variable}'{turns}"
+
+
+class _Curve:
+    """One model's log evidence at every factor."""
+
+    def __init__(self, fit: Evidence, variable: str, factors: NDArray, entropy: list[int]) -> None:
+        model = fit.compiled()
+        graph, self.entropy = model.frozen_graph(), entropy
+        name, mask = variable, np.array(True)
+        if variable not in graph.named_data:
+            name, index = read_element(model, variable)
+            mask = np.zeros(model.structure.shapes[name], bool) if index else mask
+            mask[index] = True
+        self.graphs = [widened(graph, name, np.where(mask, x, 1.0)) for x in factors]
+        self.models = [compile_graph(edited) for edited in self.graphs]
+        audit(self.models[-1])
+        self.changed = [name] if name in graph.free else [*graph.free, *graph.prior_terms]
+        # Reweighting needs true draws with free labels, and data that the edit leaves alone.
+        sorted_labels = mask.ndim > 0 and fit.diagnostics.get("label_orders", 1) > 1
+        in_likelihood = name not in graph.free and name in graph.data_in_likelihood()
+        self.reweighs = not (sorted_labels or in_likelihood or name in graph.transforms)
+        self.fits = {} if fit.method == "laplace" else {int(np.flatnonzero(factors == 1)[0]): fit}
+        self.log_z, self.se = np.full((2, len(factors)), np.nan)
+        self.masses: Any = None
+
+    def wanted(self, target_se: float) -> list[int]:
+        """Reweight, and return the factors to fit next."""
+        last = len(self.graphs) - 1
+        if not self.reweighs or last not in self.fits:
+            missing = [i for i in range(last + 1) if i not in self.fits]
+            if missing:
+                return [last] if self.reweighs else missing
+        sound = self._reweigh(target_se) if self.reweighs else np.ones(last + 1, bool)
+        for i, fit in self.fits.items():
+            self.log_z[i], self.se[i], sound[i] = fit.log_z, fit.se, True
+        distance = np.abs(np.arange(last + 1)[:, None] - list(self.fits)).min(axis=1)
+        return [] if sound.all() else [int(np.argmax(distance * ~sound))]
+
+    def _reweigh(self, target_se: float) -> NDArray:
+        if self.masses is None:
+            found = [
+                prior_mass(x, target_se / 2, self.entropy, Monitor(), by_tempering)
+                for x in self.models
+            ]
+            self.masses = np.array([x.estimate for x in found]).T
+        fits = {i: fit for i, fit in self.fits.items() if fit.log_z > -np.inf}
+        pools, counts = zip(
+            *(pooled_values(self.models[0], x.idata) for x in fits.values()), strict=True
+        )
+        values = {name: np.concatenate([pool[name] for pool in pools]) for name in pools[0]}
+        priors = np.array([log_prior_at(model, values, self.changed) for model in self.models])
+        priors = np.fmax(priors, -np.inf) - self.masses[0][:, None]
+        log_z, errors = np.array([(fit.log_z, fit.se) for fit in fits.values()]).T
+        sources = priors[list(fits)] + (np.log(counts) - log_z)[:, None]
+        log_weights = priors - log_sum_exp(sources)
+        self.log_z = log_sum_exp(log_weights.T).copy()
+        weights = np.exp(log_weights - self.log_z[:, None])
+        parts = np.split(weights, np.cumsum(counts)[:-1], axis=1)
+        # The draws of a fit are taken to be worth two thirds of their number.
+        variance = 1.5 * sum(part.var(axis=1) * part.shape[1] for part in parts)
+        reliance = weights @ np.exp(sources - log_sum_exp(sources)).T
+        self.se = np.sqrt(variance + reliance**2 @ errors**2 + self.masses[1] ** 2)
+        # The tail is judged among the draws that count, and is no danger where it is so light.
+        tails = [
+            pareto_shape(x) < 0.7 or w.max() < 3e-3
+            for x, w in zip(log_weights, weights, strict=True)
+        ]
+        return (self.se <= target_se) & tails
+
+
+def prior_sensitivity(
+    model_a: pm.Model | Evidence,
+    model_b: pm.Model | Evidence,
+    variable: str,
+    factors: Sequence[float] | None = None,
+    *,
+    target_se: float = 0.05,
+    executor: Executor | None = None,
+    random_seed: Seed = None,
+    **options: Any,
+) -> Sensitivity:
+    """The log Bayes factor of ``model_a`` over ``model_b`` as one prior is widened and narrowed.
+
+    ``variable`` names a free variable, an element such as ``"beta[age]"``, or a ``pm.Data`` that a
+    prior uses. It changes in each model that has it. ``factors`` multiply its width, and run from a
+    tenth to ten by default. Fits may stand for the models.
+    """
+    grid = np.logspace(-1, 1, 21).round(12) if factors is None else np.asarray(factors, float)
+    if grid.ndim != 1 or not ((grid > 0) & (grid < np.inf)).all():
+        raise ValueError("factors must be a list of positive numbers.")
+    grid, entropy = np.union1d(grid, [1.0]), entropy_of(random_seed)
+    models = {"the first model": model_a, "the second model": model_b}
+    fits = fit_all(models, entropy, executor, target_se=target_se / 2, **options)
+    curves = {
+        name: _Curve(fit, variable, grid, [*entropy, 1, side])
+        for side, (name, fit) in enumerate(fits.items())
+        if _has(fit, variable)
+    }
+    if not curves:
+        raise EvidenceError(f"Neither model has a prior for '{variable}' with a width to change.")
+    each = target_se / np.sqrt(len(curves))
+    while tasks := [(curve, i) for curve in curves.values() for i in curve.wanted(each)]:
+        jobs = [
+            partial(refit, curve.graphs[i], each / 2, [*curve.entropy, i]) for curve, i in tasks
+        ]
+        for (curve, i), fit in zip(tasks, run_all(jobs, executor), strict=True):
+            curve.fits[i] = fit
+    a, b = (curves.get(name, fit) for name, fit in fits.items())
+    problems = problems_of(fits) + [
+        f"For {name} at {grid[i]:.3g} times the width: {problem}"
+        for name, curve in curves.items()
+        for i, fit in curve.fits.items()
+        for problem in (fit.problems if fit is not fits[name] else [])
+    ]
+    table = pd.DataFrame(
+        {
+            "log_bf": a.log_z - b.log_z,
+            "se": np.hypot(a.se, b.se),
+            "refitted": [any(i in x.fits for x in curves.values()) for i in range(len(grid))],
+            "reliable": not problems,
+        },
+        index=pd.Index(grid, name="factor"),
+    )
+    return Sensitivity(variable, table, problems, sum(len(curve.fits) for curve in curves.values()))
+
+
+def _has(fit: Evidence, variable: str) -> bool:
+    model = fit.compiled()
+    if variable in model.graph.named_data:
+        return has_width(model.graph, variable)
+    try:
+        read_element(model, variable)
+    except EvidenceError:
+        return False
+    return True
