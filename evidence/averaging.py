@@ -59,8 +59,8 @@ def average_parameters(
 ) -> xr.DataTree:
     """The posterior of the named variables, averaged over the models.
 
-    By default these are the variables that every model has. ``absent`` is the value that a variable,
-    or an element of one, takes in a model without it, such as 0 for a slope.
+    By default these are the variables that every model has. ``absent`` is the value that a
+    variable, or an element of one, takes in a model without it, such as 0 for a slope.
     """
     posteriors = {
         name: _end_to_end(fit.idata["posterior"]) for name, fit in comparison.fits.items()

@@ -35,7 +35,7 @@ _SIMULATIONS_IN_A_JOB = 10
 
 @dataclass(repr=False, eq=False)
 class Calibration(Tabled):
-    """``table`` has a row for each model that made data; ``probabilities`` one for each data set."""
+    """``table`` has a row for each true model, and ``probabilities`` one for each data set."""
 
     table: pd.DataFrame
     probabilities: pd.DataFrame
@@ -102,7 +102,7 @@ def _fit_each(
 
 
 def _p_value(probabilities: NDArray, outcomes: NDArray, rng: np.random.Generator) -> float:
-    """Are the stated probabilities too high, too low, or too sure? The null is simulated from them."""
+    """Are the probabilities too high, too low, or too sure? The null is simulated from them."""
     log_odds = special.logit(np.clip(probabilities, 1e-12, 1 - 1e-12))
     labels = (rng.random((20_000, len(outcomes), 1)) > probabilities.cumsum(axis=1)[:, :-1]).sum(
         axis=2

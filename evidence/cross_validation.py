@@ -1,4 +1,4 @@
-"""Leave-one-out cross-validation from ArviZ (Vehtari, Gelman and Gabry 2017), beside the evidence."""
+"""Leave-one-out cross-validation from ArviZ (Vehtari et al. 2017), beside the evidence."""
 
 import warnings
 from collections.abc import Sequence
@@ -16,14 +16,14 @@ from .result import Evidence, Tabled
 
 _MOST_NUMBERS = 50_000_000
 WHY_THEY_DIFFER = (
-    "The evidence scores how well the prior predicted all the data, and LOO how well the rest of the "
-    "data predict each point, so a needlessly wide prior costs evidence and hardly affects LOO."
+    "The evidence scores how well the prior predicted all the data, and LOO how well the rest "
+    "predict each point, so a needlessly wide prior costs evidence and hardly affects LOO."
 )
 
 
 @dataclass(repr=False, eq=False)
 class CrossValidation(Tabled):
-    """``difference`` is from the highest ``elpd_loo``, and ``se`` is the error of that difference."""
+    """``difference`` is from the highest ``elpd_loo``, and ``se`` is its error."""
 
     table: pd.DataFrame
     problems: list[str]

@@ -73,7 +73,8 @@ class Sensitivity(Tabled):
     def _headline(self) -> str:
         low, high = self.holds
         turns = ", so it turns on that prior" if self.fragile else ""
-        return f"The conclusion holds for {low:.3g} to {high:.3g} times the width of '{self.variable}'{turns}"
+        span = f"{low:.3g} to {high:.3g} times the width of '{self.variable}'"
+        return f"The conclusion holds for {span}{turns}"
 
 
 class _Curve:

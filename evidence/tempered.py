@@ -57,7 +57,10 @@ def by_tempering(
         chosen = settings or smc.Settings.for_model(model, effort)
 
         def run(index: int, chosen=chosen, known=known, effort=effort) -> Refined:  # noqa: ANN001
-            population = explore(model, chosen, [*entropy, effort, index], monitor, known)
+            # One look beyond the prior is enough: if it finds a mode, the pair will disagree.
+            population = explore(
+                model, chosen, [*entropy, effort, index], monitor, known, not index
+            )
             return refine(population, target_se * np.sqrt(2), most_work / 3, monitor)
 
         pair = independent_runs(model, chosen, run, 2)

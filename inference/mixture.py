@@ -15,6 +15,7 @@ from scipy.special import gammaln
 from .gaussian import Gaussian, fit_gaussian, squared_norms
 
 _MOST_DIMENSIONS_TO_SPLIT = 64
+_FEW_AXES = 24  # up to which all components are best handled in one array
 _GAUSSIAN_LIKE = -0.11  # cutting a Gaussian in two loses 0.19 for each point, a plateau nothing
 _LEAST_WEIGHT = 0.02  # shared by all components, so that none stops being proposed
 
@@ -46,8 +47,22 @@ class Mixture:
         shared = gammaln((nu + d) / 2) - gammaln(nu / 2) - d / 2 * np.log((nu - 2) * np.pi)
         return (np.log(self.weights) - volumes + shared)[:, None]
 
+    @cached_property
+    def _stacked(self) -> tuple[NDArray, NDArray, NDArray]:
+        """Every component's whitening matrix, its mean so whitened, and its colouring matrix."""
+        eye, origin = np.eye(self.dimension), self.components[0].mean
+        white = np.vstack([x.whiten(eye).T for x in self.components])
+        means = np.hstack([x.whiten(x.mean - origin) for x in self.components])
+        return white, means[:, None], np.array([x.colour(eye) for x in self.components])
+
     def distances(self, points: NDArray) -> NDArray:
-        return np.array([component.distances(points) for component in self.components])
+        if len(self.components) < 3 or self.dimension > _FEW_AXES:
+            return np.array([component.distances(points) for component in self.components])
+        white, means, _ = self._stacked
+        z = white @ (points - self.components[0].mean).T
+        z -= means
+        z = z.reshape(len(self.components), self.dimension, -1)
+        return np.einsum("kdn,kdn->kn", z, z)
 
     def log_joint(self, distances: NDArray) -> NDArray:
         """The log density of each component and point together."""
@@ -92,9 +107,12 @@ class Mixture:
         if len(self.components) == 1:
             steps, centres = self.components[0].colour(steps), self.components[0].mean
         else:
-            for k, component in enumerate(self.components):
-                rows = np.flatnonzero(chosen == k)
-                steps[rows] = component.colour(steps[rows])
+            if self.dimension <= 4:
+                steps = np.einsum("ni,nij->nj", steps, self._stacked[2].take(chosen, axis=0))
+            else:
+                for k, component in enumerate(self.components):
+                    rows = np.flatnonzero(chosen == k)
+                    steps[rows] = component.colour(steps[rows])
             centres = np.array([component.mean for component in self.components])[chosen]
         return centres + (steps if points is None else steps + memory * (points - centres))
 

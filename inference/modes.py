@@ -78,23 +78,23 @@ def typical_log_z(particles: Particles, fitted: Mixture) -> float:
 
 
 def unexplained_modes(
-    target: Target, particles: Particles, fitted: Mixture, scouts: NDArray, outposts: NDArray
+    target: Target, particles: Particles, fitted: Mixture, scouts: NDArray, outposts: NDArray | None
 ) -> list[Gaussian]:
     """Gaussians at the tops where the posterior is much higher than the particles suggest."""
     if discrete_axes(target).all():
         return []
     metric = continuous_metric(target, particles.points)
     objective = posterior_objective(target, metric)
-    iterations = 15 if target.model.calls_python else 50
-    # Where data and prior conflict, the main mode can lie beyond any draw from the prior.
-    leads = np.vstack(
-        [scouts[:: -max(1, len(scouts) // 3)], outposts[:: 1 + target.model.calls_python]]
-    )
-    leads = climb(
-        posterior_objective(target, metric, prior=False), leads, metric, iterations, 1e-5
-    )[0]
-    starts = np.vstack([scouts, leads] + [outposts] * (not target.model.calls_python))
-    tops, heights, _ = climb(objective, starts, metric, iterations, tolerance=0.02)
+    iterations = 15 if target.model.calls_python else 30
+    if outposts is not None:
+        # Where data and prior conflict, the main mode can lie beyond any draw from the prior.
+        outposts = outposts[:: 1 + target.model.calls_python]
+        leads = np.vstack([scouts[:: -max(1, len(scouts) // 3)], outposts])
+        data_alone = posterior_objective(target, metric, prior=False)
+        scouts = np.vstack(
+            [scouts, outposts, climb(data_alone, leads, metric, iterations, 1e-5)[0]]
+        )
+    tops, heights, _ = climb(objective, scouts, metric, iterations, tolerance=0.05)
     tops, heights = target.fold(tops), heights + target.log_copies
     log_z = typical_log_z(particles, fitted)
     explained = fitted.log_density(tops) + log_z

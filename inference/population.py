@@ -156,6 +156,7 @@ def explore(
     entropy: list[int],
     monitor: Monitor,
     earlier: Sequence[Population] = (),
+    look_far: bool = True,
 ) -> Population:
     """Run to the posterior. No region that an ``earlier`` run found is left out of this one."""
     meter = Meter()
@@ -169,7 +170,11 @@ def explore(
     most = 6 if model.calls_python else int(np.clip(2e7 / target.cost, 12, settings.particles / 16))
     scouts = state.scouts[np.unique(np.linspace(0, len(state.scouts) - 1, most).astype(int))]
     candidates = unexplained_modes(
-        target, state.particles, fitted, scouts, far_points(target, mover.broad, rng)
+        target,
+        state.particles,
+        fitted,
+        scouts,
+        far_points(target, mover.broad, rng) if look_far else None,
     )
     for other in earlier:
         known = target.adopt(other.target, other.particles.points, rng)
