@@ -8,10 +8,9 @@ in coordinates that whiten the Gaussian.
 """
 
 import numpy as np
-from scipy import fft
-
 from bayeszoo.declare.kernels import roughness
 from bayeszoo.declare.neighbours import EDGE_BEND, EDGE_LOG_VOLUME
+from scipy import fft
 
 
 def cost(field, bend):

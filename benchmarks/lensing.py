@@ -11,7 +11,6 @@ import secrets
 import time
 
 import numpy as np
-
 from bayeszoo.case_studies.mass_map import TARGET_SE, MassMap
 from bayeszoo.evidence import log_evidence
 from bayeszoo.models.abell import Grid, free_form
@@ -31,9 +30,12 @@ def trial(name, prior, seed):
     ratio = score["rmse"] / score["rmse_kaiser_squires"]
     print(
         f"{name:6} seed {seed}: error {ratio:.2f} of Kaiser-Squires, coverage "
-        f"{score['coverage_90']:.1%}, mass {(mass.mean() - score['true_mass']) / mass.std():+.1f} sd "
-        f"off, length {found.draws['length'].mean():.0f} arcsec, log Z {fit.log_z:.1f} +- {fit.se:.1f}, "
-        f"{' '.join(fit.problems) or 'reliable'}, {fit.n_evaluations:,} gradients, {time.process_time() - start:.0f} s CPU",
+        f"{score['coverage_90']:.1%}, mass "
+        f"{(mass.mean() - score['true_mass']) / mass.std():+.1f} sd "
+        f"off, length {found.draws['length'].mean():.0f} arcsec, log "
+        f"Z {fit.log_z:.1f} +- {fit.se:.1f}, "
+        f"{' '.join(fit.problems) or 'reliable'}, {fit.n_evaluations:,} gradients, "
+        f"{time.process_time() - start:.0f} s CPU",
         flush=True,
     )
     return ratio, score["coverage_90"]

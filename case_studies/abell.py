@@ -60,12 +60,14 @@ def analyse(options: Options, run: Run) -> Report:
     grid = Grid.over(shapes, options.pixels)
     priors: list[MapPrior] = [options.prior] if options.prior else ["maxent", "lognormal"]
     models = {prior: free_form(shapes, grid, prior) for prior in priors}
-    fits = {
+    fits: dict[MapPrior, Evidence] = {
         prior: run.fit(f"{prior} map", model, method="bridge", target_se=TARGET_SE)
         for prior, model in models.items()
     }
-    maps = {prior: MassMap.of(models[prior], fits[prior], shapes, grid, lens) for prior in priors}
-    best = max(priors, key=lambda prior: fits[prior].log_z)
+    maps: dict[MapPrior, MassMap] = {
+        prior: MassMap.of(models[prior], fits[prior], shapes, grid, lens) for prior in priors
+    }
+    best = max(priors, key=lambda prior: (fits[prior].reliable, fits[prior].log_z))
     expected = [
         np.concatenate([shear_tools.cell_means(g, shapes.sd, labels) for g in pair])
         for pair in zip(maps[best].draws["g1"], maps[best].draws["g2"], strict=True)

@@ -77,15 +77,14 @@ def lens_report(result: LensResult) -> Report:
     if result.ladder:
         profile, count = max(result.ladder, key=lambda key: result.ladder[key].log_z)
         answer |= {"profile": profile, "haloes": count}
-        headline += (
-            f" Of the halo models tried, {plural(count, NAMES[profile] + ' clump')} fit best."
-        )
+        headline += f" The best halo model tried has {plural(count, NAMES[profile] + ' clump')}."
     if result.cluster is None:
         answer["peak"] = result.catalogue.sky(*shown.peak)
     else:
         answer |= shown.score(result.cluster)
         headline += (
-            f" On this simulated cluster the true mass is {answer['true_mass'] / UNIT:.1f}, and the "
+            " On this simulated cluster the true mass is "
+            f"{answer['true_mass'] / UNIT:.1f}, and the "
             f"map's error is {answer['rmse']:.4f}, against {answer['rmse_kaiser_squires']:.4f} for "
             "Kaiser-Squires at its best."
         )
@@ -110,7 +109,8 @@ def lens_report(result: LensResult) -> Report:
     )
     report.text(
         f"Lensing makes no B mode. Its mean square here is {result.b_mode:.2f} times that of "
-        "galaxies turned at random. An excess can come from the field's edges or from errors in the "
+        "galaxies turned at random. An excess can come from the "
+        "field's edges or from errors in the "
         "shapes. It cannot settle the signs, since negating both components leaves it unchanged."
     )
     report.section("The model")
@@ -301,6 +301,7 @@ def _add_claims(report: Report, result: LensResult) -> None:
     report.text(
         "A place that was picked from these same images flatters the first number. The second pays "
         "for the search, and supports the claim only if the halo goes there. Both weigh mass that "
-        "the known round haloes leave unexplained, such as a bridge between them or a clump missing "
+        "the known round haloes leave unexplained, such as a bridge "
+        "between them or a clump missing "
         "from --peaks. Neither says whether that mass is dark."
     )

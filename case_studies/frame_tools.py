@@ -13,6 +13,7 @@ from ..inference.richardson_lucy import richardson_lucy
 from ..models.saturn import Detector, Noise, smoothed
 
 OUTLIER = 5.5  # standard deviations
+_ERROR_OF_A_VARIANCE = 4.0  # relative, times the root of the count: neighbours share their noise
 # A sixth difference along both axes leaves the noise, and almost nothing of a blurred image.
 _DIFFERENCE = np.array([1, -6, 15, -20, 15, -6, 1]) / np.sqrt(924)
 
@@ -28,7 +29,7 @@ def estimate_detector(
         return Detector(gain, read_noise, zero)
     levels, variances, counts = _scatter_by_level(data, level)
     design = np.c_[np.ones(len(levels)), levels - faintest]
-    expected = variances
+    expected, weights, floor, slope = variances, counts, 0.0, 0.0
     for _ in range(4):
         weights = np.sqrt(counts) / np.maximum(expected, 1e-3 * variances.mean())
         if gain is None:
@@ -46,9 +47,6 @@ def estimate_detector(
         zero = faintest - floor / slope  # the data sit on a pedestal that is not light
     estimate = np.sqrt(max(floor - slope * (faintest - zero), 0.0))
     return Detector(float(1 / slope), float(estimate) if read_noise is None else read_noise, zero)
-
-
-_ERROR_OF_A_VARIANCE = 4.0  # relative, times the root of the count: neighbours share their noise
 
 
 def _scatter_by_level(data: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..data import InputError
 from ..data.images import Image, centred_psf, read_image, write_fits
-from ..evidence import bayes_factor
+from ..evidence import Evidence, bayes_factor
 from ..models import saturn_simulator as simulator
 from ..models.saturn import Detector, Noise, Prior, blurred_image, with_margin
 from .frame_tools import estimate_detector, find_outliers, suitable_noise
@@ -58,7 +58,7 @@ def analyse(options: Options, run: Run) -> Report:
         for prior in priors
     }
     # Laplace's method would misjudge the scale of a prior with edges, so that one is sampled.
-    fits = {
+    fits: dict[Prior, Evidence] = {
         prior: run.fit(
             prior,
             model,
@@ -68,7 +68,9 @@ def analyse(options: Options, run: Run) -> Report:
         )
         for prior, model in models.items()
     }
-    restored = {prior: Restoration.of(models[prior], fit) for prior, fit in fits.items()}
+    restored: dict[Prior, Restoration] = {
+        prior: Restoration.of(models[prior], fit) for prior, fit in fits.items()
+    }
     chosen = restored[options.prior]
     cards = {"PRIOR": options.prior, "BACKGND": (chosen.background.mean(), "mean; not removed")}
     write_fits(run.output_file("restored.fits"), chosen.image, source, cards)
@@ -80,7 +82,7 @@ def analyse(options: Options, run: Run) -> Report:
             model=models[options.prior],
             restored=restored,
             fits=fits,
-            factor=bayes_factor(*fits.values()),
+            factor=bayes_factor(fits[priors[0]], fits["maxent"]),
             alpha=fits["maxent"].idata["posterior"]["alpha"].to_numpy(),
             scale=fits[priors[0]].idata["posterior"]["scale"].to_numpy(),
             classic=classic,
@@ -135,10 +137,7 @@ def _prepared(source: Image, psf: np.ndarray, options: Options, run: Run) -> Fra
         run.data_notes.append(f"Left out {missing:,} pixels that are masked or have no value.")
     detector = estimate_detector(data, options.gain, options.read_noise)
     if options.outliers == "mask":
-        # Until the worst pixels are gone, they can pull the faintest level far down.
-        outliers = find_outliers(
-            data, psf, replace(detector, zero=max(detector.zero, -3 * detector.read_noise))
-        )
+        outliers = find_outliers(data, psf, detector)
         if outliers.any():
             data[outliers] = np.nan
             run.data_notes.append(f"Masked {outliers.sum():,} cosmic-ray hits and bad pixels.")

@@ -87,7 +87,8 @@ def image_report(result: ImageResult) -> Report:
     clear = abs(factor.log_bf) > 3 * factor.se
     verdict = f"prefer the {NAMES[winner]} prior" if clear else "do not clearly prefer either prior"
     headline = (
-        f"The data {verdict}: the log Bayes factor of the {NAMES[rival]} prior over maximum entropy "
+        f"The data {verdict}: the log Bayes factor of the "
+        f"{NAMES[rival]} prior over maximum entropy "
         f"is {with_error(factor.log_bf, factor.se)}."
     )
     if result.truth is not None:
@@ -151,13 +152,15 @@ def _add_pictures(report: Report, result: ImageResult, residuals: np.ndarray) ->
         "uncertainty",
         figure,
         f"Each pixel's standard deviation over {chosen.draws} posterior draws, and the residuals, "
-        f"whose mean square is {np.nanmean(residuals**2):.2f}. A pattern in them would mean a wrong "
+        f"whose mean square is {np.nanmean(residuals**2):.2f}. A "
+        "pattern in them would mean a wrong "
         "PSF. Errors in the PSF are not in the uncertainty. The white line is the cut below.",
     )
     report.figure(
         "cut",
         _cut_figure(result, ends),
-        "A cut along the object's long axis, which for a ringed planet crosses the rings. A feature "
+        "A cut along the object's long axis, which for a ringed "
+        "planet crosses the rings. A feature "
         "is real if no smooth curve within the band avoids it. Neighbouring pixels' errors tend to "
         "cancel, so a broad feature is surer than the band suggests.",
     )
@@ -222,7 +225,8 @@ def _add_evidence(report: Report, result: ImageResult) -> None:
     report.table(
         "priors",
         pd.DataFrame(rows),
-        "The errors are large beside those of a small model, since they add up over the pixels. For "
+        "The errors are large beside those of a small model, since "
+        "they add up over the pixels. For "
         "maximum entropy the error is mostly that of Laplace's method itself, which is poor for "
         "pixels near zero. For the other prior, two errors reach a lower and an upper bound.",
         {"log Z": "±se", "error": ".1f", "coverage": ".1%"},

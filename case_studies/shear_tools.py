@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import fft, ndimage, optimize, spatial
 
 from ..data.catalogues import Catalogue
@@ -72,7 +73,7 @@ def sign_scores(cells: Shapes) -> dict[str, float]:
     return scores
 
 
-def kaiser_squires(shapes: Shapes, grid: Grid, smoothing: float) -> np.ndarray:
+def kaiser_squires(shapes: Shapes, grid: Grid, smoothing: float) -> NDArray[np.complex128]:
     """The direct inversion on the inner grid: the E mode plus i times the B mode."""
     width, index, weight = grid.size - 2 * grid.margin, grid.index(shapes), shapes.sd**-2.0
 

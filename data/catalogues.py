@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from astropy.coordinates import SkyCoord
 from astropy.io import fits
+from numpy.typing import NDArray
 
 from .cells import DecimalMark
 from .errors import InputError
@@ -32,7 +33,7 @@ class Catalogue:
 
     x: np.ndarray
     y: np.ndarray
-    e: np.ndarray
+    e: NDArray[np.complex128]
     weight: np.ndarray
     centre: tuple[float, float] = (0.0, 0.0)
     magnification: np.ndarray | None = None
@@ -85,7 +86,8 @@ def read_catalogue(
         )
     if (wild := np.hypot(e1, e2) > 5).any():
         raise InputError(
-            f"{path.name}, line {frame.index[wild][0]}: ({e1[wild][0]:g}, {e2[wild][0]:g}) is not an "
+            f"{path.name}, line {frame.index[wild][0]}: ({e1[wild][0]:g}, "
+            f"{e2[wild][0]:g}) is not an "
             "ellipticity. Check --columns, and remove rows that are flagged by a value such as 99."
         )
     turned = (ra - ra[0] + 180) % 360 - 180  # the field may straddle RA = 0

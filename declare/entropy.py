@@ -4,7 +4,7 @@
 
 The pixels are independent, so Z is a product of one-dimensional integrals, which depend on alpha m
 alone once f is measured in units of m. They are done by quadrature. The usual Gaussian formula,
-sqrt(2 pi / alpha), is nearly five times too large at alpha m = 1e-8 and 20% too small near 1.
+sqrt(2 pi / alpha), holds only for large alpha m, and is over four times too large at 1e-8.
 
 In a model, each pixel is the quantile of this density at a standard normal score. That is the same
 prior, in coordinates where a pixel that the data leave alone is exactly Gaussian, as both the

@@ -1,4 +1,4 @@
-"""The inner loops of this package's operations. Imported on first use, since Numba is slow to."""
+"""The inner loops of this package's operations. Imported late, since Numba is slow to load."""
 
 import math
 

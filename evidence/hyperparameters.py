@@ -27,7 +27,7 @@ _NARROW = 0.04  # a posterior narrower than this in such coordinates is taken to
 
 @dataclass(frozen=True)
 class Profile:
-    """The log evidence near ``centre`` as a function of the ``held`` coordinates, less a constant."""
+    """The log evidence near ``centre`` along the ``held`` coordinates, less a constant."""
 
     centre: Expansion
     held: NDArray
@@ -109,7 +109,8 @@ def marginalise(
         widths = np.maximum(wanted, np.minimum(np.abs(step) / 3, 0.25))
     log_volume = count / 2 * np.log(2 * np.pi) + np.linalg.slogdet(root)[1]
     # The probes' noise leaves each coordinate a little off its peak.
-    error = min(profile.scatter, count / len(probes))
+    # Even a narrow peak departs from a Gaussian, by about its variance.
+    error = min(profile.scatter, count / len(probes)) + 4 * np.minimum(root**2, _NARROW**2).sum()
     broad = [axis for axis in root if np.abs(axis).max() > _NARROW]
     if broad and found:
         profile = Profile.about(here, held, probes)

@@ -50,6 +50,7 @@ class LargeFit:
 
     model: CompiledModel
     held: NDArray
+    foot: Expansion  # where the climb began
     top: Expansion
     rng: np.random.Generator
     meter: Meter
@@ -64,7 +65,8 @@ class LargeFit:
             return np.sum(terms, axis=0), gradient
 
         moving = ~np.isin(np.arange(model.dimension), held)
-        fit = cls(model, held, begin(objective, starting_point(model, rng), moving), rng, meter)
+        foot = begin(objective, starting_point(model, rng), moving)
+        fit = cls(model, held, foot, foot, rng, meter)
         # With hyperparameters still to choose, this climb need only come near.
         rough = (1e-4 if len(held) else 1e-7) * model.dimension
         fit.top = ascend(fit.top, fit.blocks, rough, rng, monitor)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..inference.adapter import CompiledModel
-from ..inference.ascent import ascend
+from ..inference.ascent import ascend, rebalanced
 from ..inference.batch import in_parallel
 from ..inference.curvature import Expansion
 from ..inference.hamiltonian import EXACT_UP_TO, Chains, restarted, warmed_up
@@ -54,12 +54,16 @@ def by_sandwich(
 
 def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
     dimension, held = fit.model.dimension, fit.held
-    # Trajectories for each group, at about fifteen steps each.
-    affordable = min(_WORK / fit.work / 30, 600)
+    # Trajectories for each group, at about fifteen steps each. A loose target needs few.
+    affordable = min(_WORK / fit.work / 30, 40 if target_se > 0.01 * dimension else 600)
     chains = int(np.clip(affordable // 40, 1, 4))
     length = int(affordable / chains)
     least = int(np.clip(length // 12, 4, 6))
-    groups = warmed_up(fit.top, held, fit.blocks, chains, (least, 10), fit.rng, monitor)
+    # A mode can be a narrow spike that traps the chains. Typical draws lie N / 2 below it, so a
+    # start that is already about that high is the safer one.
+    near_enough = fit.top.value - fit.foot.value < dimension
+    start = rebalanced(fit.foot, fit.blocks, fit.rng) if near_enough else fit.top
+    groups = warmed_up(start, held, fit.blocks, chains, (least, 10), fit.rng, monitor)
     count = max(_FEWEST_DRAWS, min(length, _MOST_DRAWS, int(KEPT_NUMBERS / dimension / 2 / chains)))
     monitor.report("Sampling", 0.0)
     every = int(np.clip(length // count, 1, 4))
@@ -91,8 +95,8 @@ def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
             f"Annealing could only place log Z between {lower.mean():.1f} and {upper.mean():.1f}. "
             "If that is close enough for your comparison, raise target_se to accept it."
         )
-    start, moving = drawn.mean(axis=(0, 1)), fit.top.metric.moving
-    near = Expansion.at(fit.top.objective, start, fit.top.metric)
+    middle, moving = drawn.mean(axis=(0, 1)), fit.top.metric.moving
+    near = Expansion.at(fit.top.objective, middle, fit.top.metric)
     mode = (
         ascend(near, fit.blocks, 1e-7 * dimension, fit.rng, monitor)
         if not moving.all()

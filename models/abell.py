@@ -14,6 +14,7 @@ from typing import Any, Literal
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from numpy.typing import NDArray
 
 from ..declare.entropy import entropy_field
 from . import lensing
@@ -31,7 +32,7 @@ class Shapes:
 
     x: np.ndarray
     y: np.ndarray
-    e: np.ndarray
+    e: NDArray[np.complex128]
     sd: np.ndarray
     magnification: np.ndarray | None = None
     """Values and errors as two rows, with NaN where there is none."""
@@ -150,7 +151,7 @@ def _haloes_at(
 
 
 def _observe(shapes: Shapes, fields: Sequence[Any], of: list[Any], index: Any = None) -> None:
-    """``fields`` are kappa and the two shears: at the galaxies, or on a map with their ``index``."""
+    """``fields`` are kappa and the shears: at the galaxies, or on a map with their ``index``."""
 
     def at_galaxies(name: str, field: Any) -> Any:
         return term(name, shown_as(name, of, field if index is None else field.ravel()[index]))

@@ -92,7 +92,7 @@ def nfw(radius: Any, mass: Any, concentration: Any, lens: Lens) -> tuple[Any, An
 
 
 def round_halo(dx: Any, dy: Any, profile: Any, softening: Any = 0.0) -> tuple[Any, Any, Any]:
-    """kappa, gamma1 and gamma2 at an offset from a halo whose ``profile`` is a function of radius."""
+    """kappa, gamma1 and gamma2 at an offset from a halo. ``profile`` takes the radius."""
     squared = dx**2 + dy**2 + softening**2
     kappa, tangential = profile(pt.sqrt(squared))
     return kappa, tangential / squared * (dy**2 - dx**2), tangential / squared * (-2 * dx * dy)

@@ -68,7 +68,8 @@ def blurred_image(
         down, across = (np.linspace([1, 0], [0, 1], n) for n in data.shape)
         background = term("background", shown_as("plane", [corners], down @ corners @ across.T))
         kernel = pm.Data("psf", psf)
-        blurred = shown_as("convolve", [kernel, image], convolve(image, kernel, "valid"))
+        blurred = pt.maximum(convolve(image, kernel, "valid"), 0)  # rounding can dip below zero
+        blurred = shown_as("convolve", [kernel, image], blurred)
         expected = term("expected", blurred + background)
         if not good.all():
             expected = shown_as("unmasked", [expected], expected.ravel()[np.flatnonzero(good)])
@@ -120,4 +121,7 @@ def with_margin(psf: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 def smoothed(data: np.ndarray, width: float = 1.5) -> np.ndarray:
     """A local mean, with each masked pixel taken from the nearest that is not."""
     nearest: Any = ndimage.distance_transform_edt(np.isnan(data), None, False, True)
-    return ndimage.gaussian_filter(data[tuple(nearest)], width)
+    filled, ring = data[tuple(nearest)], np.arange(9).reshape(3, 3) != 4
+    # One dead pixel must not set the faintest level.
+    lifted = np.maximum(filled, ndimage.minimum_filter(filled, footprint=ring, mode="mirror"))
+    return ndimage.gaussian_filter(lifted, width)

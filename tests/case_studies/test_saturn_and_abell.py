@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+from astropy.io import fits
+from bayeszoo.case_studies import shear_tools
+from bayeszoo.case_studies.frame_tools import estimate_detector, find_outliers, suitable_noise
+from bayeszoo.case_studies.toolkit import run_study
+from bayeszoo.data import InputError
+from bayeszoo.data.catalogues import read_catalogue
+from bayeszoo.data.images import read_image
+from bayeszoo.models.saturn import Detector
+from bayeszoo.models.saturn_simulator import aberrated_psf, observe, simulate
+from scipy import signal
+
+
+def test_noise_is_estimated_and_recognised():
+    rng = np.random.default_rng(0)
+    scene = np.outer(np.ones(200), np.geomspace(2, 900, 200))
+    ccd = estimate_detector(data := observe(scene, rng))
+    assert (ccd.gain, ccd.read_noise) == pytest.approx((8, 2), rel=0.15)
+    assert suitable_noise(data, ccd) == "gaussian-poisson"
+    for data, name in ((rng.poisson(scene) * 1.0, "poisson"), (rng.normal(scene, 3), "gaussian")):
+        assert suitable_noise(data, estimate_detector(data)) == name
+
+
+def test_the_noise_of_the_real_frame(data_file):
+    found = estimate_detector(read_image(data_file("saturn.fits")).pixels)
+    assert (found.gain, found.read_noise) == pytest.approx((8, 2), rel=0.15)
+
+
+def test_cosmic_rays_are_masked_and_stars_are_not():
+    scene, psf = np.zeros((64, 64)), aberrated_psf(21)
+    scene[20, 20], scene[45, 30] = 2e5, 2e3
+    data = observe(signal.fftconvolve(scene, psf, "same"), np.random.default_rng(0))
+    data[10, 50] += 300
+    data[55, 8:10] += 2000
+    data[33, 55] = -400
+    found = np.argwhere(find_outliers(data, psf, Detector(8, 2)))
+    assert found.tolist() == [[10, 50], [33, 55], [55, 8], [55, 9]]
+
+
+def test_an_awkward_file_is_restored_in_place(tmp_path):
+    made = simulate(40, np.random.default_rng(1))
+    data = made.data.copy()
+    data[3, 4], data[35, 30] = np.nan, 5000
+    fits.writeto(tmp_path / "frame.fits", data, fits.Header({"CRPIX1": 17.0}))
+    np.save(tmp_path / "psf.npy", 40 * np.pad(made.psf, ((3, 0), (0, 1))))
+    files = {"data": tmp_path / "frame.fits", "psf": tmp_path / "psf.npy"}
+    outcome = run_study("saturn", out=tmp_path / "run", gain=8.0, read_noise=2.0, **files)
+    restored, sd = (read_image(outcome.folder / f"{x}.fits") for x in ("restored", "uncertainty"))
+    assert restored.header["CRPIX1"] == 17 and (sd.pixels > 0).all()
+    assert np.std(restored.pixels - made.truth) < 0.6 * np.std(made.data - made.truth)
+    assert outcome.results["answer"]["masked"] == 2
+
+
+@pytest.mark.parametrize("name", ["cat_A520_c12.fits", "cat_A520_j14.fits"])
+def test_each_wrong_sign_is_stopped_and_the_right_one_named(data_file, name, tmp_path):
+    for wrong in ("e1", "e2", "both"):
+        with pytest.raises(InputError, match="--negate none"):
+            run_study("abell", data=data_file(name), redshift=0.2, negate=wrong, out=tmp_path / "x")
+    shapes = shear_tools.with_errors(read_catalogue(data_file(name)))
+    scores = shear_tools.sign_scores(shear_tools.in_cells(shapes, shear_tools.cells_of(shapes)))
+    assert max(scores, key=scores.get) == "none"
+
+
+@pytest.mark.slow
+def test_the_simulated_planet(tmp_path):
+    answer = run_study("saturn", out=tmp_path / "run").results["answer"]
+    assert answer["rmse"] < 0.8 * answer["rmse_richardson_lucy"]
+    assert 0.85 < answer["coverage_90"] < 0.95
+    assert answer["log_bf"] > 3 * answer["se"]
+
+
+@pytest.mark.slow
+def test_the_simulated_cluster(tmp_path):
+    answer = run_study("abell", out=tmp_path / "run", max_haloes=1).results["answer"]
+    assert answer["rmse"] < 0.7 * answer["rmse_kaiser_squires"]
+    assert abs(answer["mass"] - answer["true_mass"]) < 3 * answer["mass_sd"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "published"),
+    [
+        ("a520-jee", {"P2": (4.05, 0.28), "P4": (4.23, 0.28)}),
+        ("a520-clowe", {"P2": (4.16, 0.67), "P4": (5.59, 0.68)}),
+    ],
+)
+def test_abell_520_masses(data_file, name, published, tmp_path):
+    data_file("cat_A520_j14.fits")
+    options = {"data": name, "max_haloes": 0, "claims": "", "prior": "lognormal"}
+    masses = run_study("abell", out=tmp_path / "run", **options).results["answer"]["masses"]
+    for peak, (mass, sd) in published.items():
+        assert abs(masses[peak]["mass"] / 1e13 - mass) < 3 * np.hypot(sd, masses[peak]["sd"] / 1e13)
