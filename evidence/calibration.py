@@ -202,7 +202,7 @@ def _design_table(
     cases = pd.DataFrame(
         {"decisive": clear & right, "inconclusive": ~clear, "misleading": clear & ~right}
     )
-    table = cases.groupby(truth).mean().reindex(range(len(names)))
+    table = pd.DataFrame(cases.groupby(truth).mean()).reindex(range(len(names)))
     table.insert(0, "simulations", np.bincount(truth, minlength=len(names)))
     table["se"] = np.sqrt(table["decisive"] * (1 - table["decisive"]) / table["simulations"])
     table["mean_probability"] = probabilities.mean(axis=0)

@@ -35,9 +35,9 @@ class CrossValidation(Tabled):
         return plot_estimates(self.table, "difference", "LOO score, relative to the highest", ax)
 
     def _headline(self) -> str:
-        if self.table["elpd_loo"].isna().any():
+        if np.isnan(self.table["elpd_loo"].to_numpy()).any():
             return "LOO cannot rank these models"
-        by_loo, by_evidence = self.table["elpd_loo"].idxmax(), self.table["log_z"].idxmax()
+        by_loo, by_evidence = (str(self.table[x].idxmax()) for x in ("elpd_loo", "log_z"))
         if by_loo == by_evidence:
             return f"LOO and the evidence both rank '{by_loo}' first"
         return f"LOO ranks '{by_loo}' first, and the evidence '{by_evidence}'"
@@ -45,7 +45,7 @@ class CrossValidation(Tabled):
 
 def _scores(fit: Evidence) -> tuple[Any, float] | str:
     """Each observation's score and the worst Pareto shape, or why there are none."""
-    from arviz_stats import loo  # over a second to import
+    from arviz_stats.loo import loo  # over a second to import
 
     model = fit.compiled()
     if model.graph.likelihood_terms or fit.log_z == -np.inf:

@@ -124,9 +124,11 @@ def _bridge_round(population: Population, draws: int) -> Refined:
 def _unseen_mass(posterior: NDArray, proposal: NDArray, shape: float) -> float:
     """The mass past the largest weight, judged by the weights' tail, that no chain holds."""
     shape = min(max(shape, 0.0), 0.75)
-    largest = np.partition(proposal, -5)[-5] + shape * np.log(5)
-    beyond = np.exp(min(largest, 50.0)) / len(proposal) / (1 - shape)
-    return float(np.clip(beyond - np.mean(posterior > largest), 0, 1))
+    fifth = np.partition(proposal, -5)[-5]
+    beyond = np.exp(min(fifth + shape * np.log(5), 50.0)) / len(proposal) / (1 - shape)
+    # Chains that hold such weights show the tail as it is, with no need to extrapolate.
+    witnesses = (posterior > fifth).any(axis=1).sum()
+    return float(min(beyond / (1 + witnesses / 5), 1.0))
 
 
 def _drift(ratios: NDArray, log_z: float) -> float:

@@ -63,7 +63,11 @@ def posterior_values(model: CompiledModel, idata: Any, names: Iterable[str]) -> 
         if name not in posterior:
             raise ValueError(f"The trace has no draws of '{name}', so it is of another model.")
         draws = posterior[name].transpose("chain", "draw", ...)
-        for dim in set(draws.coords) & set(model.graph.dims.get(name, ())) & {*model.graph.coords}:
+        for dim in (
+            set(map(str, draws.coords))
+            & set(model.graph.dims.get(name, ()))
+            & {*model.graph.coords}
+        ):
             theirs, ours = (list(map(str, x)) for x in (draws[dim].values, model.graph.coords[dim]))
             if theirs != ours and sorted(theirs) == sorted(ours):
                 draws = draws.isel({dim: [theirs.index(label) for label in ours]})

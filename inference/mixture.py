@@ -165,7 +165,7 @@ def fit_mixture(
 
 
 def _smallest_leaf(points: NDArray) -> int:
-    return 2 * points.shape[1] + 8
+    return 2 * points.shape[1] + 4
 
 
 def _split(points: NDArray, worth: float, depth: int) -> tuple[list[NDArray], float]:

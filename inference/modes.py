@@ -72,6 +72,22 @@ def far_points(target: Target, broad: Gaussian, rng: np.random.Generator) -> NDA
     return broad.mean + np.vstack([steps, -steps])
 
 
+def with_a_component_redrawn(
+    target: Target, particles: Particles, count: int, rng: np.random.Generator
+) -> NDArray:
+    """Starts one step from the present mode, where a component may be stuck, and some anew."""
+    if not target.folds:
+        return particles.points[:0]
+    labels, rows = target.folds[0][0], np.arange(count)[:, None]
+    columns = labels.columns[:, (labels.columns < target.dimension).all(axis=0)]
+    columns = columns[np.arange(count) % len(columns)]
+    points = particles.points[rng.integers(len(particles), size=count)]
+    fresh = target.model.draw(count, rng)
+    points[rows, columns] = fresh[rows, columns]
+    points[::3] = fresh[::3]
+    return points
+
+
 def typical_log_z(particles: Particles, fitted: Mixture) -> float:
     """The evidence of the region that the particles cover, roughly."""
     return float(np.median(particles.log_density - fitted.log_density(particles.points)))
@@ -85,7 +101,7 @@ def unexplained_modes(
         return []
     metric = continuous_metric(target, particles.points)
     objective = posterior_objective(target, metric)
-    iterations = 15 if target.model.calls_python else 30
+    iterations = 15 if target.model.calls_python else 60 if target.folds else 30
     if outposts is not None:
         # Where data and prior conflict, the main mode can lie beyond any draw from the prior.
         outposts = outposts[:: 1 + target.model.calls_python]

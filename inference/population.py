@@ -12,7 +12,7 @@ from .adapter import CompiledModel
 from .batch import in_parallel
 from .gaussian import Gaussian
 from .mixture import fit_mixture
-from .modes import admit, far_points, unexplained_modes
+from .modes import admit, far_points, unexplained_modes, with_a_component_redrawn
 from .monitor import Monitor, stream
 from .moves import Guide, Level, Mover, halves
 from .proposals import best_proposal
@@ -169,6 +169,7 @@ def explore(
     fitted = mover.guides[0].mixture
     most = 6 if model.calls_python else int(np.clip(2e7 / target.cost, 12, settings.particles / 16))
     scouts = state.scouts[np.unique(np.linspace(0, len(state.scouts) - 1, most).astype(int))]
+    scouts = np.vstack([scouts, with_a_component_redrawn(target, state.particles, 2 * most, rng)])
     candidates = unexplained_modes(
         target,
         state.particles,

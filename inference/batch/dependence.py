@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from pytensor.compile.ops import ViewOp
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import basic, subtensor
-from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.reshape import JoinDims, SplitDims
@@ -64,7 +63,7 @@ def _through(step: Step, inputs: list[NDArray], first_reached: bool) -> Any:
     if step.site is None:
         return everything
     op, fixed = step.site.node.op, step.site.fixed
-    core = op.core_op if isinstance(op, Blockwise) else op
+    core: Any = getattr(op, "core_op", op)
     if isinstance(op, Elemwise):
         # A validity check gives NaN or a constant, and links nothing in a valid model.
         if type(op.scalar_op).__name__ == "Switch" and _is_check(fixed[1:]):

@@ -132,7 +132,7 @@ def _draws(site: Site) -> Callable[..., list[Any]]:
             )
             for x, lead in zip(parameters, leading, strict=True)
         ]
-        sampler = _categorical if isinstance(op, CategoricalRV) else op.rng_fn
+        sampler: Any = _categorical if isinstance(op, CategoricalRV) else op.rng_fn
         draws = sampler(rng, *aligned, (marker.shape[-1], *shape))
         return [rng, np.moveaxis(np.asarray(draws, widest(op.dtype)), 0, -1)]
 
