@@ -36,7 +36,7 @@ class Comparison(Tabled):
     def bayes_factor(self, a: Any, b: Any) -> BayesFactor:
         priors = dict(zip(self.fits, self.table["prior"], strict=True))
         odds = float(priors[a] / priors[b]) if priors[a] and priors[b] else 1.0
-        return ratio_of({f"'{a}'": self.fits[a], f"'{b}'" + " " * (a == b): self.fits[b]}, odds)
+        return ratio_of({f"'{a}'": self.fits[a], f"'{b}'" + " " * bool(a == b): self.fits[b]}, odds)
 
     def plot(self, ax: Any = None) -> Any:
         """Each model's log evidence relative to the best, with its error."""

@@ -150,7 +150,7 @@ def fit_all(
     fitted = dict(zip(roles, run_all(jobs, executor), strict=True))
     for name, fit in fitted.items():
         fit.model = fit.model or compiled[name]
-    return {name: fitted[name] if name in fitted else model for name, model in models.items()}
+    return dict(models) | fitted
 
 
 def problems_of(fits: Mapping[str, Evidence]) -> list[str]:

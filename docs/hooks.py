@@ -1,0 +1,39 @@
+"""MkDocs hooks: the API page comes from the docstrings, and the home page from the README."""
+
+import importlib
+import inspect
+import re
+from pathlib import Path
+from typing import Any
+
+
+def _entry(name: str, thing: Any) -> str:
+    if inspect.isclass(thing):
+        members = [*inspect.get_annotations(thing), *dir(thing)]
+        inherited = dir(tuple) + dir(ValueError)
+        public = dict.fromkeys(
+            x for x in members if not x.startswith(("_", "make_")) and x not in inherited
+        )
+        head = ", ".join(f"`{member}`" for member in public)
+    else:
+        parameters = inspect.signature(thing).parameters.values()
+        bare = inspect.Signature([x.replace(annotation=x.empty) for x in parameters])
+        head = f"```py\n{name}{bare}\n```"
+    text = (inspect.getdoc(thing) or "").replace("``", "`")
+    text = re.sub(r"^    (\w+): ", r"- `\1`: ", text, flags=re.MULTILINE)
+    return f"### {name}\n\n{head}\n\n" + re.sub(
+        r"^(Args|Raises):$", r"\1:\n", text, flags=re.MULTILINE
+    )
+
+
+def _reference(match: re.Match[str]) -> str:
+    module = importlib.import_module(match[1])
+    names = sorted(module.__all__, key=lambda name: (name[0].isupper(), name))
+    return "\n\n".join(_entry(name, getattr(module, name)) for name in names)
+
+
+def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
+    if page.file.src_uri == "index.md":
+        readme = Path(__file__).parent.parent / "README.md"
+        return readme.read_text(encoding="utf-8").replace("](docs/", "](")
+    return re.sub(r"^::: (\S+)$", _reference, markdown, flags=re.MULTILINE)
