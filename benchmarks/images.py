@@ -53,7 +53,7 @@ def speed(seeds):
         steps = itertools.islice(richardson_lucy(data, kernel), needed - 1, None)
         fast = timed(lambda: next(steps))[1]  # noqa: B023
         print(
-            f"{kind.__name__}: {needed} iterations, {fast:.2f} s against "
+            f"{kind.__name__} input: {needed} iterations, {fast:.2f} s against "
             f"{slow:.2f} s: 1/{slow / fast:.1f}"
         )
 

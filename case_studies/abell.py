@@ -61,8 +61,8 @@ def analyse(options: Options, run: Run) -> Report:
     priors: list[MapPrior] = [options.prior] if options.prior else ["maxent", "lognormal"]
     models = {prior: free_form(shapes, grid, prior) for prior in priors}
     fits: dict[MapPrior, Evidence] = {
-        prior: run.fit(f"{prior} map", model, method="bridge", target_se=TARGET_SE)
-        for prior, model in models.items()
+        prior: run.fit(f"{prior} map", models[prior], method="bridge", target_se=TARGET_SE)
+        for prior in priors
     }
     maps: dict[MapPrior, MassMap] = {
         prior: MassMap.of(models[prior], fits[prior], shapes, grid, lens) for prior in priors

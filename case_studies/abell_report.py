@@ -114,6 +114,10 @@ def lens_report(result: LensResult) -> Report:
         "shapes. It cannot settle the signs, since negating both components leaves it unchanged."
     )
     report.section("The model")
+    report.formula(
+        r"g_1 + i g_2 = \frac{\gamma}{1 - \kappa}, \quad "
+        r"\gamma = \kappa * \frac{-1}{\pi \bar{z}^2}"
+    )
     report.model(result.model)
     return report
 
@@ -176,7 +180,7 @@ def _add_maps(report: Report, result: LensResult) -> None:
         "priors",
         pd.DataFrame(rows),
         "Each prior's evidence, the correlation length that the evidence chooses for it, and its "
-        "mass at the main peak in 10¹³ solar masses. The answer is from the higher evidence.",
+        "mass at the main peak in 10¹³ solar masses. The answer is from the higher reliable one.",
         {"log Z": "±se", "length (arcsec)": "±length sd", "mass": "±mass sd"}
         | {"error": ".4f", "coverage": ".1%"},
     )
@@ -224,9 +228,9 @@ def _add_masses(report: Report, result: LensResult) -> None:
         + (
             "The magnifications break that degeneracy here."
             if shown.shapes.magnification is not None
-            else "With no magnifications, the prior pins the sheet: the mass is positive, tends to a "
-            f"level of about {DEFAULT_LEVEL:g} where the data are silent, and is zero beyond the "
-            "padding. A cluster that fills the field will have its mass understated."
+            else "With no magnifications, the prior pins the sheet: the mass is positive, tends "
+            f"to a level of about {DEFAULT_LEVEL:g} where the data are silent, and is zero beyond "
+            "the padding. A cluster that fills the field will have its mass understated."
         )
     )
 

@@ -99,7 +99,7 @@ def shifted_richardson_lucy(
     sky = float(np.quantile(smoothed(data), 0.01))
     base = min(sky, detector.zero)
     shift = min(detector.gain * detector.read_noise**2, np.nanmax(data) - base) - base
-    counts = np.maximum(data + shift, 0).astype(np.float32)
+    counts = np.maximum(data + shift, 0)
     for step in richardson_lucy(counts, psf, shift + base, mode="valid", accelerate=accelerate):
         yield in_frame(step.image, data.shape) + base, step.expected - shift
 

@@ -61,12 +61,12 @@ def analyse(options: Options, run: Run) -> Report:
     fits: dict[Prior, Evidence] = {
         prior: run.fit(
             prior,
-            model,
+            models[prior],
             method="laplace" if prior == "maxent" else "bridge",
             side=prior != options.prior,
             target_se=target_se(data),
         )
-        for prior, model in models.items()
+        for prior in priors
     }
     restored: dict[Prior, Restoration] = {
         prior: Restoration.of(models[prior], fit) for prior, fit in fits.items()

@@ -85,7 +85,8 @@ def image_report(result: ImageResult) -> Report:
     rival = next(iter(result.fits))
     winner = rival if factor.log_bf > 0 else "maxent"
     clear = abs(factor.log_bf) > 3 * factor.se
-    verdict = f"prefer the {NAMES[winner]} prior" if clear else "do not clearly prefer either prior"
+    verdict = f"{'' if clear else 'probably '}prefer the {NAMES[winner]} prior"
+    verdict = verdict if abs(factor.log_bf) > 2 * factor.se else "do not choose between the priors"
     headline = (
         f"The data {verdict}: the log Bayes factor of the "
         f"{NAMES[rival]} prior over maximum entropy "

@@ -86,7 +86,7 @@ def kaiser_squires(shapes: Shapes, grid: Grid, smoothing: float) -> NDArray[np.c
     shear /= np.maximum(total, 0.2 * np.median(total[total > 0]))
     k = fft.fftfreq(2 * width) + 1j * fft.fftfreq(2 * width)[:, None]
     kernel = k.conj() ** 2 / np.maximum(np.abs(k) ** 2, 1e-30)
-    return np.asarray(fft.ifft2(kernel * fft.fft2(shear, k.shape)))[:width, :width]
+    return np.asarray(fft.ifft2(kernel * np.asarray(fft.fft2(shear, k.shape))))[:width, :width]
 
 
 def observed_field(shapes: Shapes, grid: Grid) -> np.ndarray:

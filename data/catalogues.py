@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from astropy.coordinates import SkyCoord
+from astropy.coordinates import Angle, SkyCoord
 from astropy.io import fits
 from numpy.typing import NDArray
 
@@ -46,10 +46,8 @@ class Catalogue:
         return east.arcsec, north.arcsec
 
     def sky(self, x: float, y: float) -> tuple[float, float]:
-        shift = SkyCoord(x, y, unit="arcsec")
-        place: Any = SkyCoord(*self.centre, unit="deg").spherical_offsets_by(
-            shift.ra.wrap_at("180d"), shift.dec
-        )  # pyright: ignore
+        origin = SkyCoord(*self.centre, unit="deg")
+        place: Any = origin.spherical_offsets_by(Angle(x, "arcsec"), Angle(y, "arcsec"))
         return float(place.ra.deg), float(place.dec.deg)
 
 

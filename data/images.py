@@ -119,7 +119,7 @@ def centred_psf(psf: np.ndarray) -> tuple[np.ndarray, list[str]]:
         notes.append(f"The PSF summed to {total:.4g}, and was scaled to 1.")
     centre = _core(psf)
     if (centre != (np.array(psf.shape) - 1) / 2).any() or (centre % 1).any():
-        notes.append(f"Centred the PSF on its core, at row {centre[0]:g}, column {centre[1]:g}.")
+        notes.append(f"Centred the PSF on row {centre[0]:g}, column {centre[1]:g}.")
     before = np.floor(centre).astype(int)
     after = psf.shape - before - 1
     half = np.maximum(before, after)
@@ -134,6 +134,5 @@ def _core(psf: np.ndarray) -> np.ndarray:
     """The brightest pixel, unless the core lies between pixels or is a ring, as out of focus."""
     middle = np.array(ndimage.center_of_mass(np.maximum(psf - psf.max() / 2, 0)))
     peak = np.array(np.unravel_index(psf.argmax(), psf.shape))
-    between = np.abs(middle % 1 - 0.5) < 0.05
-    whole = np.where(np.abs(peak - middle) < 0.75, peak, np.round(middle))
-    return np.where(between, np.floor(middle) + 0.5, whole)
+    whole = peak if np.linalg.norm(peak - middle) < 1.5 else np.round(middle)
+    return np.where(np.abs(middle % 1 - 0.5) < 0.05, np.floor(middle) + 0.5, whole)

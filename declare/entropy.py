@@ -61,7 +61,8 @@ def _on_nodes(strength: float) -> tuple[NDArray, NDArray]:
     """Values of log(f / m), crowded where the mass is, and their unnormalised log density."""
     middle, width = np.log1p(0.1 / strength), 1 / np.sqrt(1 + strength)
     ends = np.array([-8000.0, np.log1p(3e7 / strength + np.sqrt(6e7 / strength))])
-    logs = middle + width * np.sinh(np.linspace(*np.arcsinh((ends - middle) / width), _NODES))
+    first, last = np.arcsinh((ends - middle) / width)
+    logs = middle + width * np.sinh(np.linspace(first, last, _NODES))
     return logs, strength * (np.expm1(logs) - logs * np.exp(logs)) + logs / 2
 
 

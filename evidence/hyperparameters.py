@@ -88,8 +88,9 @@ def marginalise(
         return Marginal(here, np.zeros((0, 0)), np.zeros((0, dimension)), 0.0, 0.0, True)
     probes = here.metric.signs(int(np.clip(40_000 // dimension, 1, 16)), rng)
     widths, reach, found, drift = np.full(count, 0.25), _LONGEST_STEP, False, None
-    step = np.zeros(count)
-    for done in itertools.count():
+    step, done = np.zeros(count), 0
+    while True:
+        done += 1
         monitor.report("Choosing scales", 1 - 0.6**done)
         profile = Profile.about(rebalanced(here, blocks, rng), held, probes)
         slope, curvature, drift = _stencil(profile, widths, drift)

@@ -266,7 +266,7 @@ def _mean_remainder(top: Expansion, steps: NDArray) -> Estimate:
     def remainder(step: NDArray) -> float:
         values = top.objective(top.point + np.array([step, -step]))[0]
         bends = (top.pull(step[None], t)[0] for t in (1e-3, -1e-3))
-        return values.mean() - top.value + step @ sum(bends) / 4
+        return float(values.mean() - top.value + np.vdot(step, sum(bends)) / 4)
 
     found = np.array(in_parallel(remainder, list(steps)))
     if not np.isfinite(found).all():

@@ -25,6 +25,7 @@ from .result import Estimate, Finding
 
 _WORK = 4e9  # passes over elements, for the draws and again for the annealing
 _FEWEST_DRAWS, _MOST_DRAWS, _FEWEST_RUNGS = 24, 100, 32
+_EASY_CLIMB = 3000  # nats, which the chains' own warm-up makes up
 _NEGLIGIBLE_DRIFT = 0.1  # in a scale's coordinate; what it costs log Z still goes into the error
 
 
@@ -55,13 +56,13 @@ def by_sandwich(
 def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
     dimension, held = fit.model.dimension, fit.held
     # Trajectories for each group, at about fifteen steps each. A loose target needs few.
-    affordable = min(_WORK / fit.work / 30, 40 if target_se > 0.01 * dimension else 600)
+    affordable = min(_WORK / fit.work / 30, 40 if target_se > 0.01 * dimension else 400)
     chains = int(np.clip(affordable // 40, 1, 4))
     length = int(affordable / chains)
     least = int(np.clip(length // 12, 4, 6))
     # A mode can be a narrow spike that traps the chains. Typical draws lie N / 2 below it, so a
     # start that is already about that high is the safer one.
-    near_enough = fit.top.value - fit.foot.value < dimension
+    near_enough = fit.top.value - fit.foot.value < max(dimension, _EASY_CLIMB)
     start = rebalanced(fit.foot, fit.blocks, fit.rng) if near_enough else fit.top
     groups = warmed_up(start, held, fit.blocks, chains, (least, 10), fit.rng, monitor)
     count = max(_FEWEST_DRAWS, min(length, _MOST_DRAWS, int(KEPT_NUMBERS / dimension / 2 / chains)))

@@ -124,7 +124,8 @@ def lanczos(
     check = steps or 2
     for count, (vectors, diagonal, coupling) in enumerate(_recurrence(times, probes), 1):
         if not np.isfinite(diagonal + coupling).all():
-            return Spectrum(*np.full((2, len(probes), 1), np.nan), np.inf, 0 * probes)
+            unknown = np.full((len(probes), 1), np.nan)
+            return Spectrum(unknown, unknown, np.inf, 0 * probes)
         entries.append((diagonal, coupling))
         if draws and count * probes.size <= _STORED_NUMBERS:
             basis.append(vectors.astype(np.float32))

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft, linalg, ndimage
+from scipy import fft, ndimage
 
 from .adapter import Block
 from .batch import in_parallel
@@ -191,7 +191,7 @@ def deflated(
 
     basis: Any = metric.signs(rank, rng)
     for _ in range(2):
-        basis = linalg.qr(excess(basis).T, mode="economic", check_finite=False)[0].T * metric.moving
+        basis = np.linalg.qr(excess(basis).T).Q.T * metric.moving
     projected = excess(basis) @ basis.T
     values, turn = np.linalg.eigh((projected + projected.T) / 2)
     kept = (values > -1) & (np.abs(values) > 1e-4)

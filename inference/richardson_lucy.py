@@ -31,20 +31,21 @@ def richardson_lucy(
     *,
     mode: Mode = "same",
     accelerate: bool = True,
+    double: bool = False,
 ) -> Iterator[Iterate]:
     """Iterates without end, from a uniform image. ``counts`` is NaN where it is masked.
 
-    With ``mode="valid"`` the image is larger than the data, as for ``convolve``. Counts in single
-    precision are worked in single precision, which is twice as fast.
+    With ``mode="valid"`` the image is larger than the data, as for ``convolve``. The work is in
+    single precision, which is twice as fast and resolves 1e-6 of the peak, unless ``double``.
     """
     if (counts < 0).any() or (psf < 0).any() or mode == "full":
         raise ValueError("Richardson-Lucy takes no negative value, and mode 'same' or 'valid'.")
-    kind = np.float32 if counts.dtype == np.float32 else np.float64
+    kind = np.float64 if double else np.float32
     good, psf, background = np.isfinite(counts), psf.astype(kind), np.asarray(background, kind)
     shape = tuple(np.add(counts.shape, psf.shape) - 1) if mode == "valid" else counts.shape
     start, size = window(mode, shape, psf.shape)
     blur = array_convolver(psf, shape, start, size)
-    back = array_convolver(np.flip(psf), size, np.subtract(psf.shape, start) - 1, shape)
+    back = array_convolver(np.flip(psf), size, (np.subtract(psf.shape, start) - 1).tolist(), shape)
     counts, weights = np.where(good, counts, 0).astype(kind), good.astype(kind)
     # Below this, a pixel is lost in the rounding of the transforms.
     least = kind(10 * np.finfo(kind).eps * max(counts.max(), 1e-20))

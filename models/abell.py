@@ -23,7 +23,7 @@ from .terms import shown_as, term
 Profile = Literal["isothermal", "nfw"]
 MapPrior = Literal["maxent", "lognormal"]
 DEFAULT_LEVEL = 0.02  # of the convergence
-LOG_SPREAD = 1.5  # of its logarithm, so that a critical core lies under three deviations out
+LOG_SPREAD = 2.0  # of its logarithm, so that a critical core lies two deviations out
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,7 @@ def _neighbours(guess: np.ndarray, unit: float, edges: bool) -> Any:
     """The prior is on the image's square root, on which photon noise is the same everywhere."""
     root = np.sqrt(guess / unit)
     start = root - 1 / (4 * root)
-    steps = float(np.mean(np.hypot(*np.gradient(start)))) + 0.01
+    steps = float(np.mean(np.linalg.norm(np.gradient(start), axis=0))) + 0.01
     scale = pm.LogNormal("scale", np.log(steps), 2.0, initval=1.4 * steps)
     u: Any = NeighbourField(
         "u", scale, 0.0, root.max(), grid=guess.shape, edges=edges, initval=start

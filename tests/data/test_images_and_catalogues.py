@@ -79,3 +79,10 @@ def test_bad_catalogues_are_refused(tmp_path, galaxies, column, value, cause):
     galaxies.to_csv(tmp_path / "a.csv", index=False)
     with pytest.raises(InputError, match=cause):
         read_catalogue(tmp_path / "a.csv")
+
+
+def test_the_hubble_psf_keeps_its_centre_though_its_core_is_lopsided(data_file):
+    given = read_image(data_file("saturn_psf.fits")).pixels
+    psf, moved = (centred_psf(x)[0] for x in (given, np.pad(given, ((5, 0), (0, 2)))))
+    assert psf.shape == (53, 53)
+    np.testing.assert_allclose(moved[5:-5, 2:-2], psf)

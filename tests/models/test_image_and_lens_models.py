@@ -28,7 +28,7 @@ def test_richardson_lucy_climbs_the_flat_models_own_density():
     compiled, psf = compile_graph(read_model(model)), with_margin(made.psf, counts.shape)
     final = {}
     for accelerate in (False, True):
-        steps = richardson_lucy(counts, psf, 1.0, mode="valid", accelerate=accelerate)
+        steps = richardson_lucy(counts, psf, 1.0, mode="valid", accelerate=accelerate, double=True)
         steps = list(itertools.islice(steps, 30))
         named = {"image": np.array([x.image for x in steps]), "corners": np.ones((30, 2, 2))}
         density = compiled.terms(compiled.points_of(named, np.random.default_rng(0))).likelihood
