@@ -23,3 +23,11 @@ def data_file():
         return path
 
     return find
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Tests neither read nor fill the user's cache of fits."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BAYESZOO_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield

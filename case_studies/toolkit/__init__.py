@@ -3,6 +3,7 @@
 from .goodness_of_fit import FitCheck, check_counts, check_measurements, check_residuals
 from .options import DataOptions, SeriesOptions, TableOptions, option
 from .plots import COLOURS, axis_label, fit_figure, new_figure
+from .referee import add_cross_validation, add_sensitivity
 from .report import Report
 from .run import Run
 from .runner import Outcome, run_study
@@ -18,6 +19,8 @@ __all__ = [
     "Run",
     "SeriesOptions",
     "TableOptions",
+    "add_cross_validation",
+    "add_sensitivity",
     "as_odds",
     "as_probability",
     "axis_label",

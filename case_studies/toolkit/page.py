@@ -11,6 +11,7 @@ from latex2mathml.converter import convert
 from markupsafe import Markup
 
 from .equations import equations_of
+from .export import as_latex, as_markdown, write_csv
 from .folder import RunFolder
 from .report import Block, Report
 from .wording import with_error
@@ -35,16 +36,6 @@ def write_page(report: Report, folder: RunFolder, **context: Any) -> None:
     (folder.draft / "report.html").write_text(page, encoding="utf-8")
 
 
-def write_csv(frame: pd.DataFrame, path: Path) -> None:
-    """Full precision, and text that a spreadsheet would run as a formula is marked as text."""
-
-    def inert(value: Any) -> Any:
-        risky = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-        return f"'{value}" if risky else value
-
-    frame.map(inert).rename(columns=inert).to_csv(path, index=False)
-
-
 def _prepare(block: Block, folder: RunFolder) -> dict[str, Any]:
     match block.kind:
         case "figure":
@@ -53,9 +44,12 @@ def _prepare(block: Block, folder: RunFolder) -> dict[str, Any]:
             block.content.set_layout_engine("none")  # the layout is done, and is the slow part
             block.content.savefig(picture.with_suffix(".pdf"), metadata={"CreationDate": None})
             return {"png": base64.b64encode(picture.read_bytes()).decode("ascii")}
-        case "table":
-            write_csv(block.content, folder.new_file("tables", block.name, ".csv"))
-            return _displayed(block)
+        case "table" | "export":
+            shown, path = _displayed(block), folder.new_file("tables", block.name, ".csv")
+            write_csv(block.content, path)
+            path.with_suffix(".md").write_text(as_markdown(shown["columns"]), encoding="utf-8")
+            path.with_suffix(".tex").write_text(as_latex(shown["columns"]), encoding="utf-8")
+            return shown
         case "model":
             return {"equations": equations_of(block.content)}
         case "formula":

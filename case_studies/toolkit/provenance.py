@@ -1,23 +1,21 @@
 """What it takes to repeat a run: its command, versions, data and source."""
 
 import inspect
-import platform
 import shlex
 import shutil
 from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from ...data import sha256_of
 from ..catalogue import Study
+from .fingerprint import versions
 from .options import flag
 from .run import Run
 
-_PACKAGES = ("bayeszoo", "pymc", "pytensor", "numba", "numpy", "scipy", "arviz", "nutpie")
 _SOURCE_PACKAGES = ("bayeszoo.models", "bayeszoo.case_studies")
 
 
@@ -38,7 +36,7 @@ def record_provenance(
         "options": asdict(options),
         "seed": run.seed,
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
-        "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
+        "versions": versions(),
         "checksums": {
             "data": {file["name"]: file["sha256"] for file in run.data_files},
             "source": dict(sorted(sources.items())),

@@ -13,7 +13,7 @@ from .goodness_of_fit import FitCheck
 
 @dataclass(frozen=True)
 class Block:
-    kind: Literal["text", "figure", "table", "model", "formula"]
+    kind: Literal["text", "figure", "table", "export", "model", "formula"]
     content: Any
     name: str = ""
     caption: str = ""
@@ -57,12 +57,18 @@ class Report:
         caption: str,
         formats: Mapping[str, str] | None = None,
     ) -> None:
-        """Show a frame's columns, and save them in full as ``tables/NAME.csv``.
+        """Show a frame's columns, and save them as ``tables/NAME.csv``, ``.md`` and ``.tex``.
 
         ``formats`` maps a column to a format such as ".2f", or to "±OTHER" to show it with the
         error held in the column OTHER.
         """
         self._add(Block("table", frame, name, caption, formats or {}))
+
+    def export(
+        self, name: str, frame: pd.DataFrame, formats: Mapping[str, str] | None = None
+    ) -> None:
+        """Save a table's files without showing it, as for the numbers behind a figure."""
+        self._add(Block("export", frame, name, formats=formats or {}))
 
     def model(self, model: pm.Model, caption: str = "") -> None:
         """Show the equations and priors of a model, as read from its graph."""

@@ -1,17 +1,26 @@
 """A study's link to the outside: it reads data, fits models and keeps files through a Run."""
 
 import hashlib
+import json
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, as_completed
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
+import cloudpickle
 import numpy as np
+import pandas as pd
 import pymc as pm
 
 from ...data import InputError, Series, Table, locate, read_series, read_tables, sha256_of
-from ...evidence import Evidence, log_evidence
+from ...evidence import Evidence, EvidenceError, Sensitivity, load, log_evidence, prior_sensitivity
+from ...inference.adapter import compile_graph, read_model
+from .cache import Cache
+from .fingerprint import checksum, engine_checksum, model_checksum, versions
 from .folder import RunFolder
 from .options import SeriesOptions, TableOptions
 from .wording import with_error
@@ -28,6 +37,8 @@ class FitRecord:
     method: str
     n_evaluations: int
     draws: str
+    checksum: str
+    """Of the model and its data."""
 
 
 @dataclass
@@ -39,11 +50,17 @@ class Run:
     say: Callable[[str], None] = lambda line: None
     """Tell the user of progress, in one line."""
     progressbar: bool = False
+    executor: Executor | None = None
+    cache: Cache = field(default_factory=Cache)
+    reused: list[str] = field(default_factory=list)
+    """The fits that came from the cache."""
+    warnings: list[str] = field(default_factory=list)
     fits: dict[str, FitRecord] = field(default_factory=dict)
     side_fits: set[str] = field(default_factory=set)
     data_files: list[dict[str, str]] = field(default_factory=list)
     data_description: str = ""
     data_notes: list[str] = field(default_factory=list)
+    _keys: WeakKeyDictionary[Evidence, str] = field(default_factory=WeakKeyDictionary)
 
     def seed_for(self, purpose: str) -> int:
         """A seed that depends on the run's seed and the purpose, but not on what ran before."""
@@ -102,12 +119,53 @@ class Run:
         An unreliable fit is announced at the top of the report, unless it is a ``side`` fit: one
         that the answer does not rest on, which the diagnostics alone list.
         """
-        fit = log_evidence(
-            model, random_seed=self.seed_for(name), progressbar=self.progressbar, **options
-        )
+        return self.fit_each({name: model}, side=side, **options)[name]
+
+    def fit_each(
+        self, models: Mapping[str, pm.Model], *, side: bool = False, **options: Any
+    ) -> dict[str, Evidence]:
+        """``fit`` for each model, side by side if the run has an executor."""
+        own = {name: _options_for(model, options) for name, model in models.items()}
+        sums = {name: model_checksum(model) for name, model in models.items()}
+        keys = {name: self._key(name, sums[name], own[name]) for name in models}
+        fits, records, jobs = {}, {}, {}
+
+        def finish(name: str, fit: Evidence) -> None:
+            records[name] = self._store(name, fit, keys[name], sums[name], fresh=name in jobs)
+            fits[name], self._keys[fit] = fit, keys[name]
+
+        for name, model in models.items():
+            read = partial(load, model=model, potentials=own[name].get("potentials"))
+            if found := self.cache.fetch(f"{keys[name]}.nc", read):
+                finish(name, found)
+            else:
+                bar, seed = self.progressbar and not self.executor, self.seed_for(name)
+                jobs[name] = partial(
+                    log_evidence, model, random_seed=seed, progressbar=bar, **own[name]
+                )
+        for name, fit in _as_finished(jobs, self.executor):
+            if fit.model is None:  # it stayed with the worker
+                fit.model = compile_graph(read_model(models[name], own[name].get("potentials")))
+            finish(name, fit)
+        self.fits |= {name: records[name] for name in models}
+        self.side_fits.update(models if side else ())
+        return {name: fits[name] for name in models}
+
+    def _key(self, purpose: str, *inputs: Any) -> str:
+        return checksum(self.seed_for(purpose), inputs, versions(), engine_checksum())
+
+    def _store(self, name: str, fit: Evidence, key: str, model: str, *, fresh: bool) -> FitRecord:
         path = self.folder.new_file("draws", name, ".nc")
-        fit.save(path)
-        self.fits[name] = FitRecord(
+        if fresh:  # first, so that a full disk under the run folder loses nothing
+            self.cache.keep(f"{key}.nc", fit.save)
+        else:
+            self.reused.append(name)
+        if self.cache.failure or not self.cache.copy_out(f"{key}.nc", path):
+            fit.save(path)
+        remarks = ["unreliable"] * (not fit.reliable) + ["unchanged, so reused"] * (not fresh)
+        remark = f"  ({'; '.join(remarks)})" if remarks else ""
+        self.say(f"{name}: log Z = {with_error(fit.log_z, fit.se)}{remark}")
+        return FitRecord(
             float(fit.log_z),
             float(fit.se),
             bool(fit.reliable),
@@ -115,12 +173,37 @@ class Run:
             fit.method,
             int(fit.n_evaluations),
             path.relative_to(self.folder.draft).as_posix(),
+            model,
         )
-        if side:
-            self.side_fits.add(name)
-        verdict = "" if fit.reliable else "  (unreliable)"
-        self.say(f"{name}: log Z = {with_error(fit.log_z, fit.se)}{verdict}")
-        return fit
+
+    def sensitivity(
+        self,
+        a: Evidence,
+        b: Evidence,
+        variable: str,
+        factors: Sequence[float] | None = None,
+        target_se: float = 0.1,
+    ) -> Sensitivity | None:
+        """``prior_sensitivity`` of two of this run's fits, for ``add_sensitivity``.
+
+        Where the models have no such prior to widen, as after an edit, the report says so.
+        """
+        grid = None if factors is None else [float(factor) for factor in factors]
+        purpose = f"sensitivity to {variable}"
+        entry = self._key(purpose, self._keys[a], self._keys[b], grid, target_se) + ".json"
+        if curve := self.cache.fetch(entry, _read_curve):
+            return curve
+        self.say(f"Varying the prior on {variable}")
+        seed, executor = self.seed_for(purpose), self.executor
+        try:
+            curve = prior_sensitivity(
+                a, b, variable, grid, target_se=target_se, executor=executor, random_seed=seed
+            )
+        except EvidenceError as error:
+            self.warnings.append(f"The sensitivity to {variable!r} was not tested. {error}")
+            return None
+        self.cache.keep(entry, partial(_write_curve, curve))
+        return curve
 
     def keep_draws(self, name: str, idata: Any) -> None:
         """Save draws that did not come from ``fit``."""
@@ -129,3 +212,38 @@ class Run:
     def output_file(self, name: str) -> Path:
         """Where to write a product of the study's own, such as a restored image."""
         return self.folder.new_file(".", Path(name).stem, Path(name).suffix)
+
+
+def _options_for(model: pm.Model, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options, with the roles of only this model's potentials."""
+    roles = options.get("potentials") or {}
+    own = {str(term.name): roles[term.name] for term in model.potentials if term.name in roles}
+    return {**options, "potentials": own}
+
+
+def _as_finished(
+    jobs: Mapping[str, Callable[[], Evidence]], executor: Executor | None
+) -> Iterator[tuple[str, Evidence]]:
+    """Each result as soon as it exists, so that it can be kept before anything else fails."""
+    if executor is None:
+        yield from ((name, job()) for name, job in jobs.items())
+        return
+    futures = {executor.submit(_call, cloudpickle.dumps(job)): name for name, job in jobs.items()}
+    try:
+        yield from ((futures[future], future.result()) for future in as_completed(futures))
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def _call(job: bytes) -> Evidence:
+    return cloudpickle.loads(job)()
+
+
+def _write_curve(curve: Sensitivity, path: Path) -> None:
+    path.write_text(json.dumps(vars(curve) | {"table": curve.table.reset_index().to_dict("list")}))
+
+
+def _read_curve(path: Path) -> Sensitivity:
+    stored = json.loads(path.read_text())
+    return Sensitivity(**stored | {"table": pd.DataFrame(stored["table"]).set_index("factor")})

@@ -57,7 +57,11 @@ def run_study(
         run = Run(seed, folder, say, progressbar)
         report: Report = study.script.analyse(options, run)
         misfits = misfit_warnings(report)
-        warnings = [*report.warnings, *numerical_warnings(report, run)]
+        warnings = [
+            *report.warnings,
+            *dict.fromkeys(run.warnings),
+            *numerical_warnings(report, run),
+        ]
         if misfits:  # the headline gets quoted without the warnings under it
             report.headline = f"No model fits, so this is not to be trusted: {report.headline}"
         add_diagnostics(report, run)
