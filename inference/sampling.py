@@ -1,16 +1,23 @@
 """Draws from the posterior of any model."""
 
+import warnings
+from functools import partial
 from typing import Any, Literal
 
+import numpy as np
 import pymc as pm
 import xarray as xr
 
 from . import smc
-from .adapter import audit, check_backend, compile_graph, read_model
+from .adapter import CompiledModel, audit, check_backend, compile_graph, read_model
+from .collapsed import collapsed
 from .draws import exact_chains, to_datatree
 from .errors import EvidenceError
-from .monitor import Seed, entropy_of, monitored
+from .modes import typical_log_z
+from .monitor import Monitor, Seed, entropy_of, monitored
 from .population import Population, chains_of, explore, independent_runs
+
+_UNEQUAL = 3.0  # in log mass; the rough measure used here scatters by about 1
 
 
 def sample(
@@ -61,21 +68,48 @@ def sample(
         audit(compiled)
         if not compiled.dimension:
             return to_datatree(compiled, exact_chains(compiled, chains, draws, entropy))
-        settings = smc.Settings.for_model(compiled)
-
-        def run(index: int) -> Population:
-            population = explore(compiled, settings, [*entropy, index], monitor)
-            # No bridge follows to correct them, so the chains get longer to settle.
-            for _ in range(2):
-                population.settle(monitor, 4)
-                population.advance(4, monitor)
-                population.refit(thorough=True)
-            population.particles = population.mover.decorrelate(
-                population.particles, 0.1, settings.most_moves
-            )[0]
-            population.history = [population.particles]
-            return population
-
         return to_datatree(
-            compiled, chains_of(independent_runs(compiled, settings, run, chains), draws)
+            compiled, chains_of(_populations(collapsed(compiled), chains, entropy, monitor), draws)
         )
+
+
+def _populations(
+    model: CompiledModel, chains: int, entropy: list[int], monitor: Monitor
+) -> list[Population]:
+    """Independent runs. If they hold unequal mass, larger ones follow that know all their modes."""
+    earlier: list[Population] = []
+    for effort in range(3):
+        settings = smc.Settings.for_model(model, effort)
+        run = partial(_settled, model, settings, [*entropy, effort], monitor, earlier)
+        runs = independent_runs(model, settings, run, max(chains, 2))
+        masses = [typical_log_z(x.particles, x.mover.guides[0].mixture) for x in runs]
+        if np.ptp(masses) < _UNEQUAL and all(population.finished for population in runs):
+            return runs[:chains]
+        earlier = [*earlier, *runs]
+    warnings.warn(
+        "Independent SMC runs found different parts of the posterior, so these draws may miss "
+        "some. Reparameterise the model or narrow its priors.",
+        stacklevel=3,
+    )
+    return earlier[-chains:]
+
+
+def _settled(
+    model: CompiledModel,
+    settings: smc.Settings,
+    entropy: list[int],
+    monitor: Monitor,
+    earlier: list[Population],
+    index: int,
+) -> Population:
+    population = explore(model, settings, [*entropy, index], monitor, earlier)
+    # No bridge follows to correct them, so the chains get longer to settle.
+    for _ in range(2):
+        population.settle(monitor, 4)
+        population.advance(4, monitor)
+        population.refit(thorough=True)
+    population.particles = population.mover.decorrelate(
+        population.particles, 0.1, settings.most_moves
+    )[0]
+    population.history = [population.particles]
+    return population

@@ -1,4 +1,4 @@
-"""Every ``python`` block in the README and the manual runs, with the blocks before it on its page."""
+"""Every ``python`` block in the README and the manual runs, after those before it on its page."""
 
 import re
 from pathlib import Path

@@ -78,10 +78,13 @@ class CompiledModel:
         other.centring = self.centring | dict(centring)
         return other
 
-    def bound(self, program: Program) -> BatchFunction:
-        """A program over the structure's symbols, with this model's data."""
+    def bound(self, program: Program, example: Sequence[NDArray] = ()) -> BatchFunction:
+        """A program over the structure's symbols, with this model's data.
+
+        Zero is a valid coordinate but may not be a valid value, so those need an ``example``.
+        """
         if program not in self._bound:
-            function = program.bind(self._data)
+            function = program.bind(self._data, example)
             if self.graph.backend == "jax" and program in self.structure.hot_programs():
                 function = through_jax(program, self._data, function)
             self._bound[program] = function
@@ -201,7 +204,7 @@ class CompiledModel:
     ) -> dict[str, NDArray]:
         """The same, from the values of the variables with coordinates and then the held ones."""
         structure, stream = self.structure, rng or np.random.default_rng(0)
-        derived = self.bound(structure.derived)(*given, rng=stream, size=count)
+        derived = self.bound(structure.derived, given)(*given, rng=stream, size=count)
         names = [*self.blocks, *structure.held, *structure.imputed, *self.graph.deterministics]
         found = dict(zip(names, [*given, *derived], strict=True))
         ordered = [*self.graph.free, *self.graph.deterministics]

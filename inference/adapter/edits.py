@@ -104,10 +104,11 @@ def constrained(graph: ModelGraph, condition: Any) -> ModelGraph:
 def _of_values(model: CompiledModel, outputs: list[Any]) -> Callable[..., list[NDArray]]:
     """A function from values of the free variables, a row for each draw, to ``outputs``."""
     symbols = model.structure.values
-    function = model.bound(Program(list(symbols.values()), outputs))
+    program = Program(list(symbols.values()), outputs)
 
     def evaluate(values: Mapping[str, NDArray], count: int, rng: Any = None) -> list[NDArray]:
         given = [np.moveaxis(np.asarray(values[name]), 0, -1) for name in symbols]
+        function = model.bound(program, given)
         return [np.moveaxis(x, -1, 0) for x in function(*given, rng=rng, size=count)]
 
     return evaluate

@@ -55,6 +55,7 @@ _OPERATIONS = {
     "Sigmoid": Operation(_sigmoid, "1.0 / (1.0 + vector.exp(-{0}))", 8),
     "Softplus": Operation(_softplus, "vector.softplus({0})", 12),
     "Log1mexp": Operation(_log1mexp, cost=12),
+    "GammaLn": Operation(special.gammaln, "vector.gammaln({0})", 30),
     "TriGamma": Operation(lambda x: special.polygamma(1, x), cost=100),
     "Switch": Operation(np.where, "{1} if {0} else {2}", 3),
     "Maximum": Operation(np.maximum, "{0} if ({0} > {1}) | ({0} != {0}) else {1}"),

@@ -6,11 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 _share = threading.local()
+_blas_lock = threading.Lock()
+_blas_users: list[Any] = []
 
 
 def available_threads() -> int:
@@ -60,5 +63,16 @@ def _controller() -> ThreadpoolController:
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """BLAS rounds differently on different numbers of threads, and competes with ours."""
-    with _controller().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
-        yield
+    # The limit is the whole process's, so only the last thread to leave may lift it.
+    with _blas_lock:
+        _blas_users.append(
+            _blas_users[0] if _blas_users else _controller().limit(limits=1, user_api="blas")
+        )
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        with _blas_lock:
+            limit = _blas_users.pop()
+            if not _blas_users:
+                limit.restore_original_limits()

@@ -113,6 +113,18 @@ def test_a_partly_observed_vector_integrates_out():
     assert_right(log_evidence(model, random_seed=0), stats.norm.logpdf(1.5, 0, np.sqrt(3)))
 
 
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+def test_a_missing_count_is_drawn_afterwards():
+    with pm.Model() as model:
+        counts = np.ma.masked_invalid([3, np.nan])
+        pm.NegativeBinomial("y", 4.0, pm.LogNormal("shape", 1, 1e-6), observed=counts)
+    fit = log_evidence(model, random_seed=0)
+    assert_right(fit, stats.nbinom.logpmf(3, np.e, np.e / (np.e + 4)))
+    assert fit.idata.posterior["y_unobserved"].mean() == pytest.approx(
+        4, abs=4 * np.sqrt(10 / 2000)
+    )
+
+
 def test_an_unbounded_discrete_variable():
     with pm.Model() as model:
         pm.Binomial("y", pm.Poisson("n", 30), 0.2, observed=9)

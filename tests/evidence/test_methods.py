@@ -76,8 +76,9 @@ def exact_draws(memory=0.0, seed=0):
     return Y.sum() / 4.25 + noise / np.sqrt(4.25)
 
 
-@pytest.mark.parametrize("sampler", ["nutpie", "pymc"])
+@pytest.mark.parametrize("sampler", ["nutpie", "pymc", "numpyro"])
 def test_bridge_from_a_nuts_trace_and_refusal_of_a_near_miss(sampler):
+    pytest.importorskip(sampler, reason="needs the peers group")
     model, truth = suite.light_bulbs()
     options = {"chains": 2, "cores": 1, "random_seed": 0, "progressbar": False}
     trace = pm.sample(500, tune=300, nuts_sampler=sampler, model=model, **options)

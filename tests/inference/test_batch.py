@@ -7,6 +7,7 @@ import pytest
 from bayeszoo.inference.batch import Program, fusion, simplify, vector
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import special
 
 RNG = np.random.default_rng(0)
 MATRIX, GRID, GROUPS = RNG.normal(size=(5, 4)), np.linspace(-2, 2, 9), np.array([0, 3, 3, 1, 0])
@@ -100,6 +101,8 @@ def test_vector_functions_match_numpy(x):
         pairs.append((vector.softplus, np.logaddexp(0, x)))
     for ours, expected in pairs:
         np.testing.assert_allclose(ours(x), expected, rtol=2e-15, atol=1e-306)
+    if 1e-300 < abs(x) < 1e300:
+        np.testing.assert_allclose(vector.gammaln(x), special.gammaln(x), rtol=1e-14, atol=3e-14)
     if abs(x) < 1e9:
         np.testing.assert_allclose(
             [vector.sin(x), vector.cos(x)], [np.sin(x), np.cos(x)], atol=1e-15
