@@ -2,9 +2,11 @@
 
 import importlib
 from dataclasses import dataclass
-from types import ModuleType
+from pathlib import Path
+from typing import Any
 
 from ..data import InputError
+from .user_code import UserCode
 
 STUDIES = {
     "spectral-lines": "How many lines are in this spectrum?",
@@ -17,6 +19,8 @@ STUDIES = {
     "abell": "Where is the mass in this cluster, given the shapes of galaxies behind it?",
 }
 """Each study's question. Its script is the module of the same name, with _ for -."""
+COMPARE = "compare"
+"""What stands for the study's name in a run of ``bayeszoo compare``."""
 
 
 @dataclass(frozen=True)
@@ -25,11 +29,19 @@ class Study:
 
     name: str
     question: str
-    script: ModuleType
+    script: Any
+    code: UserCode | None = None
+    """The user's own files, if it is not an installed study."""
+    file: Path | None = None
+    """The file whose models are compared, if it is a run of ``bayeszoo compare``."""
+
+
+def script_path(name: str) -> Path:
+    if name not in STUDIES:
+        raise InputError(f"There is no study {name!r}. Choose from: {', '.join(STUDIES)}.")
+    return Path(__file__).with_name(f"{name.replace('-', '_')}.py")
 
 
 def load_study(name: str) -> Study:
-    if name not in STUDIES:
-        raise InputError(f"There is no study {name!r}. Choose from: {', '.join(STUDIES)}.")
-    script = importlib.import_module(f".{name.replace('-', '_')}", __package__)
+    script = importlib.import_module(f".{script_path(name).stem}", __package__)
     return Study(name, STUDIES[name], script)

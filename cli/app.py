@@ -1,15 +1,20 @@
 """The commands. None imports PyMC until it has a model to run, so help appears at once."""
 
+import shlex
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib.metadata import version
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ..case_studies import STUDIES, load_study
+from ..case_studies.editing import MANIFEST, SCRIPT, copy_study, edited_study
 from ..data import DATA_SETS, InputError
-from .terminal import show, show_error, show_table
+from .scheduler import SCHEDULER_HELP, executor_at
+from .terminal import progress, show, show_error, show_table
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -38,21 +43,85 @@ def list_studies() -> None:
     )
 
 
-@app.command(
-    context_settings={"allow_extra_args": True, "allow_interspersed_args": False},
-)
+_OWN_OPTIONS = {"allow_extra_args": True, "allow_interspersed_args": False}
+
+
+@app.command(context_settings=_OWN_OPTIONS)
 def run(
     context: typer.Context,
-    study: Annotated[str, typer.Argument(help=", ".join(STUDIES))],
+    study: Annotated[
+        str, typer.Argument(help=f"{', '.join(STUDIES)}, or a folder from `bayeszoo new`")
+    ],
 ) -> None:
-    """Run a study and write its report.
+    """Run a study, or your edited copy of one, and write its report.
 
     `bayeszoo run STUDY --help` shows that study's options.
     """
-    loaded = load_study(study)
+    folder = Path(study).expanduser()
+    if study in STUDIES and (folder / MANIFEST).is_file():
+        raise InputError(
+            f"{study!r} is both a built-in study and a folder here. Write ./{study} for your copy, "
+            "or run the built-in one from another folder."
+        )
+    edited = study not in STUDIES and folder.is_dir()
+    with edited_study(folder) if edited else nullcontext(load_study(study)) as loaded:
+        from .study_command import run_from_arguments
+
+        status = run_from_arguments(loaded, context.args, f"run {study}")
+    raise typer.Exit(status)
+
+
+@app.command()
+def new(
+    study: Annotated[str, typer.Argument(help=", ".join(STUDIES))],
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder.", metavar="DIR")],
+) -> None:
+    """Copy a study's models and script into a folder, for you to edit."""
+    for path in copy_study(study, folder):
+        show(str(path), "dim")
+    name = f"./{folder}" if str(folder) in STUDIES else str(folder)
+    show(f"Edit the priors and the likelihood in {folder / 'models'}, and the choice of models in")
+    show(f"{folder / SCRIPT}. Then: bayeszoo run {shlex.quote(name)}")
+
+
+@app.command(context_settings=_OWN_OPTIONS)
+def compare(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="It is run as Python.", metavar="FILE.py")],
+) -> None:
+    """Compare every PyMC or Bambi model at the top level of a file.
+
+    `bayeszoo compare FILE.py --help` shows the options, which follow the file's name.
+    """
+    from ..case_studies.own_models import models_in
     from .study_command import run_from_arguments
 
-    run_from_arguments(loaded, context.args)
+    with models_in(file) as study:
+        status = run_from_arguments(study, context.args, "compare FILE.py")
+    raise typer.Exit(status)
+
+
+@app.command()
+def verify(
+    folder: Annotated[Path, typer.Argument(help="A run folder.", metavar="RUN_DIR")],
+    scheduler: Annotated[str | None, typer.Option(help=SCHEDULER_HELP, metavar="ADDRESS")] = None,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Show no progress.")] = False,
+) -> None:
+    """Repeat a run from its folder alone, and compare the results.
+
+    This runs the folder's code, so verify only a folder that you trust. The results are identical,
+    equal within the error, or different, and only the last exits with status 1.
+    """
+    from ..case_studies import verification
+
+    with executor_at(scheduler) as executor:
+        found = verification.verify(folder, executor=executor, **progress(quiet))
+    show(f"The results are {found.verdict}.", "bold")
+    for line in found.differences:
+        show(line, "red")
+    for line in found.remarks:
+        show(line)
+    raise typer.Exit(int(found.verdict == "different"))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

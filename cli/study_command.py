@@ -1,7 +1,6 @@
 """Build a study's command line from its dataclass of options, and run it."""
 
 import inspect
-import sys
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, get_type_hints
@@ -11,22 +10,28 @@ import typer
 from ..case_studies import Study
 from ..case_studies.toolkit import Outcome, run_study
 from ..case_studies.toolkit.runner import DEFAULT_SEED
-from .terminal import show, show_progress
+from .scheduler import SCHEDULER_HELP, executor_at
+from .terminal import progress, show, show_progress
 
 
-def run_from_arguments(study: Study, arguments: list[str]) -> None:
-    def command(quiet: bool, **options: Any) -> None:
-        say = (lambda line: None) if quiet else show_progress
-        progressbar = not quiet and sys.stderr.isatty()
-        _show_outcome(run_study(study, say=say, progressbar=progressbar, **options))
+def run_from_arguments(study: Study, arguments: list[str], name: str) -> int:
+    """Return the exit status. ``name`` is the command as its help shows it."""
+
+    def command(quiet: bool, scheduler: str | None, **options: Any) -> None:
+        with executor_at(scheduler) as executor:
+            try:
+                outcome = run_study(study, executor=executor, **progress(quiet), **options)
+            except KeyboardInterrupt:
+                show_progress("Interrupted. Run it again to carry on from the finished fits.")
+                raise
+        _show_outcome(outcome)
 
     parameters = _parameters(study.script.Options)
     command.__signature__ = inspect.Signature(parameters)  # pyright: ignore[reportFunctionMemberAccess]
     command.__annotations__ = {each.name: each.annotation for each in parameters}
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.command(help=study.question)(command)
-    status = app(args=arguments, prog_name=f"bayeszoo run {study.name}", standalone_mode=False)
-    raise typer.Exit(status or 0)
+    return app(args=arguments, prog_name=f"bayeszoo {name}", standalone_mode=False) or 0
 
 
 def _parameters(options_class: type) -> list[inspect.Parameter]:
@@ -45,6 +50,8 @@ def _parameters(options_class: type) -> list[inspect.Parameter]:
     declared += [
         ("out", Path | None, typer.Option(None, help=out_help, metavar="DIR")),
         ("seed", int, typer.Option(DEFAULT_SEED, help="Seed for the sampling.", metavar="N")),
+        ("fresh", bool, typer.Option(False, "--fresh", help="Fit even unchanged models again.")),
+        ("scheduler", str | None, typer.Option(None, help=SCHEDULER_HELP, metavar="ADDRESS")),
         ("quiet", bool, typer.Option(False, "--quiet", help="Show no progress.")),
     ]
     return [

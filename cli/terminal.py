@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
@@ -19,6 +20,11 @@ def show(line: str, style: str | None = None, *, stderr: bool = False) -> None:
 
 def show_progress(line: str) -> None:
     show(line, "dim", stderr=True)
+
+
+def progress(quiet: bool) -> dict[str, Any]:
+    """How a run is to tell of its progress, as keywords for ``run_study``."""
+    return {} if quiet else {"say": show_progress, "progressbar": sys.stderr.isatty()}
 
 
 def show_error(message: str) -> None:

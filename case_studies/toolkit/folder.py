@@ -1,6 +1,8 @@
 """A run folder appears whole or not at all, and never takes the place of anything."""
 
+import errno
 import itertools
+import os
 import re
 import shutil
 import uuid
@@ -10,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...data import InputError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @dataclass
@@ -50,6 +54,13 @@ def run_folder(out: Path, *, exact: bool = True) -> Iterator[RunFolder]:
             out.rmdir()
         # If another run took the name meanwhile, both are kept.
         folder.final = draft.rename(_first_unused(out))
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise InputError(
+            f"There is no room to write {out}: {os.strerror(error.errno)}. Make room or give "
+            "another --out, and run again to carry on from the fits that were kept."
+        ) from error
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 

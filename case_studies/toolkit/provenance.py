@@ -1,52 +1,84 @@
 """What it takes to repeat a run: its command, versions, data and source."""
 
-import inspect
+import os
 import shlex
-import shutil
 from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from ...data import sha256_of
 from ..catalogue import Study
-from .fingerprint import versions
+from ..editing import study_files, write_files
+from .fingerprint import engine_checksum, versions
 from .options import flag
 from .run import Run
-
-_SOURCE_PACKAGES = ("bayeszoo.models", "bayeszoo.case_studies")
 
 
 def record_provenance(
     study: Study, given: Mapping[str, Any], options: Any, run: Run
 ) -> dict[str, Any]:
     """Copy the study's source into the folder, and describe the run for results.json."""
-    sources = {}
-    for module in _own_modules(study.script, {}).values():
-        path = Path(str(module.__file__))
-        name = f"{path.parent.name}/{path.name}"
-        copy = run.folder.draft / "source" / name
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        sources[name] = sha256_of(shutil.copyfile(path, copy))
+    files, whereabouts = _source(study, run)
+    copies = write_files(files, run.folder.draft / "source")
+    own = [file for file in run.data_files if "copy" in file]
     return {
         "study": study.name,
-        "command": command_line(study.name, {**given, "seed": run.seed}),
+        "command": command_line(_command(study), {**given, "seed": run.seed}),
+        "given": given,
         "options": asdict(options),
         "seed": run.seed,
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         "versions": versions(),
+        "engine": engine_checksum(),
         "checksums": {
             "data": {file["name"]: file["sha256"] for file in run.data_files},
-            "source": dict(sorted(sources.items())),
+            "source": dict(zip(files, map(sha256_of, copies), strict=True)),
         },
-        "data_copies": {file["name"]: file["copy"] for file in run.data_files if "copy" in file},
+        "data_copies": {file["name"]: file["copy"] for file in own},
+        "option_files": {
+            name: file["copy"] for file in own for name in given if given[name] == file["given"]
+        },
+        **whereabouts,
     }
 
 
-def command_line(study: str, options: Mapping[str, Any]) -> str:
-    words = ["bayeszoo", "run", study]
+def _source(study: Study, run: Run) -> tuple[dict[str, bytes], dict[str, str]]:
+    """The files for ``source/``, and for a file of models, where among them to run it."""
+    if (code := study.code) is None:
+        return study_files(study.name, study.question, Path(study.script.__file__)), {}
+    run.warnings += [
+        f"{path.name} is too large to copy into the run folder, which therefore cannot be verified."
+        for path in sorted(code.too_large)
+    ]
+    # The run's own folder and the cache may lie inside the user's.
+    ours = [run.folder.draft, run.cache.folder.absolute()]
+    copied = {Path(os.path.abspath(x["given"])) for x in run.data_files if "copy" in x}
+    kept = {
+        path: content
+        for path, content in sorted(code.files.items())
+        if path not in copied and not any(map(path.is_relative_to, ours))
+    }
+    root, whereabouts = code.folder, {}
+    if study.file is not None:
+        start = Path.cwd() if code.uses_working_folder else code.folder
+        root = Path(os.path.commonpath([start, *(path.parent for path in kept)]))
+        places = {"file": study.file, "working_folder": start}
+        whereabouts = {key: path.relative_to(root).as_posix() for key, path in places.items()}
+    return {path.relative_to(root).as_posix(): x for path, x in kept.items()}, whereabouts
+
+
+def _command(study: Study) -> list[str]:
+    if study.code is None:
+        return ["run", study.name]
+    path = study.file or study.code.folder
+    shown = f"./{path.relative_to(Path.cwd())}" if path.is_relative_to(Path.cwd()) else str(path)
+    return ["compare", shown.removeprefix("./")] if study.file else ["run", shown]
+
+
+def command_line(command: list[str], options: Mapping[str, Any]) -> str:
+    words = ["bayeszoo", *command]
     for name, value in options.items():
         if isinstance(value, bool):
             words.append(flag(name if value else f"no_{name}"))
@@ -58,13 +90,3 @@ def command_line(study: str, options: Mapping[str, Any]) -> str:
 
 def _as_typed(value: Any) -> str:
     return repr(float(value)).removesuffix(".0") if isinstance(value, float) else str(value)
-
-
-def _own_modules(module: ModuleType, found: dict[str, ModuleType]) -> dict[str, ModuleType]:
-    """The script, and the model files and study helpers that it draws on."""
-    found[module.__name__] = module
-    for value in vars(module).values():
-        origin = inspect.getmodule(value)
-        if origin and origin.__package__ in _SOURCE_PACKAGES and origin.__name__ not in found:
-            _own_modules(origin, found)
-    return found

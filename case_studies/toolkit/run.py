@@ -79,7 +79,9 @@ class Run:
         """The files behind an option such as ``--data``. A user's own are copied into the run."""
         source = locate(file_or_name)
         for path in source.paths:
-            record = {"name": path.name, "sha256": sha256_of(path)}
+            taken = [file["name"] for file in self.data_files]  # two folders may hold one name
+            name = f"{path.name} ({len(taken) + 1})" if path.name in taken else path.name
+            record = {"name": name, "sha256": sha256_of(path), "given": file_or_name}
             if source.data_set is None:
                 copy = shutil.copyfile(path, self.folder.new_file("data", path.stem, path.suffix))
                 record["copy"] = copy.relative_to(self.folder.draft).as_posix()

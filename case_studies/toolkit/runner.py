@@ -2,7 +2,9 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from pathlib import Path
@@ -13,6 +15,7 @@ import numpy as np
 
 from ...data import InputError
 from ..catalogue import Study, load_study
+from .cache import Cache
 from .diagnostics import add_diagnostics, misfit_warnings, numerical_warnings
 from .folder import run_folder
 from .options import resolve_options
@@ -31,6 +34,8 @@ class Outcome:
     folder: Path
     results: dict[str, Any]
     """The contents of results.json."""
+    reused: tuple[str, ...] = ()
+    """The models that were unchanged since an earlier run, and so were not fitted again."""
 
 
 def run_study(
@@ -40,6 +45,8 @@ def run_study(
     seed: int = DEFAULT_SEED,
     say: Callable[[str], None] = lambda line: None,
     progressbar: bool = False,
+    fresh: bool = False,
+    executor: Executor | None = None,
     **given: Any,
 ) -> Outcome:
     """What ``bayeszoo run`` does. The study's options are keywords, with _ for -."""
@@ -52,10 +59,11 @@ def run_study(
         if value is not None
     }
     options = resolve_options(study.script.Options, study.name, given)
-    target = Path(out or f"runs/{study.name}-{datetime.now():%Y%m%d-%H%M%S}")
+    target = Path(out or f"runs/{_plain(study.name)}-{datetime.now():%Y%m%d-%H%M%S}")
     with run_folder(target, exact=out is not None) as folder, matplotlib.rc_context(STYLE):
-        run = Run(seed, folder, say, progressbar)
+        run = Run(seed, folder, say, progressbar, executor, Cache(reuse=not fresh))
         report: Report = study.script.analyse(options, run)
+        provenance = record_provenance(study, given, options, run)
         misfits = misfit_warnings(report)
         warnings = [
             *report.warnings,
@@ -74,13 +82,20 @@ def run_study(
                 "answer": report.answer | verdict,
                 "data": {"description": run.data_description, "notes": run.data_notes},
                 "models": {name: asdict(fit) for name, fit in run.fits.items()},
-                "provenance": record_provenance(study, given, options, run),
+                "provenance": provenance,
             }
         )
         write_page(report, folder, study=study, misfits=misfits, warnings=warnings, results=results)
         text = json.dumps(results, indent=2, allow_nan=False)
         (folder.draft / "results.json").write_text(text + "\n", encoding="utf-8")
-    return Outcome(folder.final, results)
+    run.cache.trim()
+    if run.cache.failure:
+        say(f"{run.cache.failure} They will be fitted again next time.")
+    return Outcome(folder.final, results, tuple(run.reused))
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"\W+", "-", name)
 
 
 def _as_json(value: Any) -> Any:

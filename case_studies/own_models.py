@@ -1,0 +1,202 @@
+"""Compare the models in a user's own Python file: what ``bayeszoo compare`` does."""
+
+import os
+import runpy
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, Literal
+
+import pymc as pm
+
+from ..data import InputError
+from ..evidence import Evidence, accumulate, calibrate, compare
+from ..evidence.ratio import comparability_problems
+from ..evidence.result import Basis
+from ..inference.adapter import compile_graph, read_model
+from ..inference.adapter.edits import has_width
+from . import own_models_report as sections
+from .catalogue import COMPARE, Study
+from .toolkit import Report, Run, add_cross_validation, add_sensitivity, option
+from .user_code import running
+
+QUESTION = "Which of these models do the data support?"
+MOST_MODELS, MOST_PRIORS_VARIED = 200, 3
+
+
+@dataclass(frozen=True)
+class Options:
+    models: str | None = option(None, "Compare only these. Default: all in the file.", "A,B")
+    prior: str | None = option(None, "A prior weight for each model. Default: equal.", "W,W")
+    method: Literal["auto", "smc", "laplace", "bridge", "nested"] = option("auto", "The estimator.")
+    target_se: float = option(
+        0.02, "The error to aim for in each log evidence.", "SE", positive=True
+    )
+    vary: str | None = option(
+        None,
+        "Variables or pm.Data whose prior width to vary, or 'none'. Default: up to three of those "
+        "in which the two leading models differ.",
+        "NAME,NAME",
+    )
+    accumulate: bool = option(False, "Refit the two leading models as the rows accumulate.")
+    calibrate: int | None = option(
+        None, "Check the probabilities on this many simulated data sets.", "N", positive=True
+    )
+
+
+@contextmanager
+def models_in(file: Path) -> Iterator[Study]:
+    """A study of the models in a file. While it is open, an error names the user's own line."""
+    file = Path(os.path.abspath(file.expanduser()))
+    if not file.is_file() or file.suffix != ".py":
+        raise InputError(f"{file} is not a Python file. Give one that defines PyMC models.")
+    with running(file.parent) as code:
+
+        def load_and_analyse(options: Options, run: Run) -> Report:
+            code.read(file)
+            code.widely, arguments, sys.argv = True, sys.argv, [str(file)]
+            try:
+                with redirect_stdout(sys.stderr):  # standard output is for the answer
+                    names = runpy.run_path(str(file), run_name="models_to_compare")
+            except SystemExit as error:
+                raise InputError(f"{file.name} exited before its end.") from error
+            finally:
+                code.widely, sys.argv = False, arguments
+            code.send_by_value()
+            run.data_description = file.name
+            return analyse(_found_in(names, file.name), options, run)
+
+        script = SimpleNamespace(Options=Options, analyse=load_and_analyse)
+        yield Study(COMPARE, QUESTION, script, code, file)
+
+
+def _found_in(names: Mapping[str, Any], origin: str) -> dict[str, pm.Model]:
+    """Models at the top level, or in a dict, list or tuple there. Each is counted once."""
+    candidates: list[tuple[str, Any]] = []
+    for name, value in names.items():
+        if isinstance(value, dict) and not name.startswith("_"):
+            candidates += [(x if isinstance(x, str) else f"{name}[{x}]", value[x]) for x in value]
+        elif isinstance(value, list | tuple) and not name.startswith("_"):
+            candidates += [(f"{name}[{i}]", item) for i, item in enumerate(value)]
+    # A loop's variable is only another name for the last model, so a dict's own names come first.
+    candidates += [(name, value) for name, value in names.items() if not name.startswith("_")]
+    models: dict[str, pm.Model] = {}
+    for name, value in candidates:
+        model = _as_pymc(value)
+        # A model inside another is a part of it.
+        if model is not None and model.parent is None and model not in models.values():
+            if name in models:
+                raise InputError(f"{origin} has two models called {name!r}. Rename one.")
+            models[name] = model
+    if not models:
+        raise InputError(
+            f"{origin} defines no model at its top level. Name each one, as in `with pm.Model() "
+            'as linear:`, outside any function or `if __name__ == "__main__"`.'
+        )
+    return models
+
+
+def _as_pymc(value: Any) -> pm.Model | None:
+    bambi = sys.modules.get("bambi")  # a file that made such a model has imported it
+    if bambi is not None and isinstance(value, bambi.Model):
+        if not value.built:
+            value.build()
+        return value.backend.model
+    return value if isinstance(value, pm.Model) else None
+
+
+def analyse(found: dict[str, pm.Model], options: Options, run: Run) -> Report:
+    models = _chosen(found, options)
+    weights = _weights(options.prior, len(models))
+    if options.calibrate is not None and options.calibrate < 10:
+        raise InputError("--calibrate needs at least 10 simulations. Try 200.")
+    if len(models) < 2 and (options.calibrate or options.accumulate or options.vary):
+        raise InputError("--vary, --accumulate and --calibrate need two models to compare.")
+    compiled = {name: compile_graph(read_model(model)) for name, model in models.items()}
+    comparability_problems({repr(name): Basis.of(x) for name, x in compiled.items()})
+    named = [] if options.vary in (None, "none") else _listed(options.vary or "")
+    known = {x for each in compiled.values() for x in (*each.graph.free, *each.graph.named_data)}
+    if unknown := [name for name in named if name.partition("[")[0] not in known]:
+        raise InputError(f"--vary: no model has {unknown[0]!r}. They have: {sorted(known)}.")
+
+    fits = run.fit_each(models, method=options.method, target_se=options.target_se)
+    comparison = compare(fits, weights)
+    report = sections.ranking_report(comparison)
+    if len(fits) > 1:
+        ranked = list(comparison.table["log_posterior"].sort_values(ascending=False).index)
+        pair = {name: fits[name] for name in ranked[:2]}
+        if options.vary != "none":
+            _vary_priors(report, run, pair, named, max(0.1, 3 * options.target_se))
+        sections.add_averages(report, comparison, run)
+        add_cross_validation(report, fits)
+        if options.accumulate:
+            run.say("Refitting as the rows accumulate")
+            first, second = pair.values()
+            seed = run.seed_for("accumulation")
+            growth = accumulate(first, second, executor=run.executor, random_seed=seed)
+            sections.add_accumulation(report, growth, " over ".join(pair))
+        if options.calibrate:
+            run.say(f"Calibrating on {options.calibrate} simulated data sets")
+            calibration = calibrate(
+                fits,
+                options.calibrate,
+                weights,
+                executor=run.executor,
+                random_seed=run.seed_for("calibration"),
+                progressbar=run.progressbar,
+            )
+            sections.add_calibration(report, calibration)
+    report.section("The models")
+    for name, model in models.items():
+        report.model(model, f"{name}, as read from the model that ran.")
+    return report
+
+
+def _listed(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",") if word.strip()]
+
+
+def _chosen(found: dict[str, pm.Model], options: Options) -> dict[str, pm.Model]:
+    names = list(found) if options.models is None else _listed(options.models)
+    if not names or set(names) - set(found):
+        raise InputError(f"--models chooses from: {', '.join(found)}.")
+    if len(names) > MOST_MODELS:
+        raise InputError(f"There are {len(names):,} models; the limit is {MOST_MODELS}.")
+    return {name: found[name] for name in names}
+
+
+def _weights(text: str | None, count: int) -> list[float] | None:
+    if text is None:
+        return None
+    try:
+        weights = [float(word) for word in _listed(text)]
+    except ValueError:
+        weights = []
+    if len(weights) != count or not all(0 < weight < float("inf") for weight in weights):
+        raise InputError(f"--prior takes {count} positive numbers, one for each model in order.")
+    return weights
+
+
+def _vary_priors(
+    report: Report, run: Run, pair: dict[str, Evidence], named: list[str], target_se: float
+) -> None:
+    """A prior that both models share mostly cancels, so the others are the ones to vary."""
+    first, second = pair.values()
+    graphs = [fit.compiled().graph for fit in pair.values()]
+    free = dict.fromkeys(name for graph in graphs for name in graph.free)
+    wide = [x for x in free if all(has_width(graph, x) for graph in graphs if x in graph.free)]
+    shapes = [fit.compiled().structure.shapes for fit in pair.values()]
+    differing = [x for x in free if shapes[0].get(x) != shapes[1].get(x)] or list(free)
+    varied = named or [x for x in differing if x in wide][:MOST_PRIORS_VARIED]
+    for variable in varied:
+        curve = run.sensitivity(first, second, variable, target_se=target_se)
+        prior = f"the width of the prior on {variable}"
+        add_sensitivity(report, {" over ".join(pair): curve}, prior, chosen=True)
+    if not named and (left := [x for x in differing if x not in varied]):
+        report.text(
+            f"The priors on {', '.join(left)} were not varied. Name a variable with --vary, or "
+            "put a number of its prior in a pm.Data and name that."
+        )
