@@ -1,0 +1,94 @@
+"""From a table to a class and its attributes: Boolean, categorical or Gaussian."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ..data import InputError, Table
+from ..models.classifiers import Attribute
+
+MOST_ROWS, MOST_WEIGHTS, MOST_LEVELS, FEWEST_IN_CLASS = 20_000, 30, 12, 5
+_NEGATIVE = {"no", "n", "false", "f", "negative", "neg", "absent", "control"}
+
+
+@dataclass(frozen=True)
+class Rows:
+    attributes: list[Attribute]
+    y: np.ndarray
+    outcome: str
+    """What y = 1 means, such as "ill = yes"."""
+    notes: list[str]
+
+
+def choose_columns(
+    table: Table, columns: list[str] | None, target: str | None, categorical: list[str]
+) -> tuple[pd.DataFrame, list[str]]:
+    """The predictors and then the class, with categories as text; and notes on the reading."""
+    if len(table.rows) > MOST_ROWS:
+        raise InputError(f"{len(table.rows):,} rows are past this study's limit of {MOST_ROWS:,}.")
+    names = [table.name_of(column) for column in columns or table.data_names]
+    if target is not None:
+        label = table.name_of(target)
+        names = [*(name for name in names if name != label), label]
+    if len(names) < 2:
+        raise InputError(f"Choose at least one predictor and then the class: {table.listing()}.")
+    declared = [table.name_of(column) for column in categorical]
+    words = [name for name in names if name in declared or name not in table.numeric_names]
+    selection = table.select(names, text=words)
+    return selection.frame, list(selection.notes)
+
+
+def read_rows(frame: pd.DataFrame, positive: str | None = None) -> Rows:
+    """The last column is the class."""
+    *columns, classes = (frame[name] for name in frame.columns)
+    levels, y = _levels(classes)
+    if len(levels) != 2:
+        raise InputError(
+            f"The class {classes.name!r} must have two values, and has {len(levels)}. It is the "
+            "last column unless you name it with --target."
+        )
+    if positive is not None:
+        folded = [level.casefold() for level in levels]
+        if positive.casefold() not in folded:
+            raise InputError(f"--positive is {levels[0]!r} or {levels[1]!r}, not {positive!r}.")
+        if positive.casefold() == folded[0]:
+            levels, y = levels[::-1], 1 - y
+    if (counts := np.bincount(y)).min() < FEWEST_IN_CLASS:
+        raise InputError(
+            f"Only {counts.min()} rows have {classes.name!r} = {levels[counts.argmin()]!r}. Each "
+            f"class needs {FEWEST_IN_CLASS}."
+        )
+    attributes, notes = zip(*map(_attribute, columns), strict=True)
+    if (weights := sum(len(each.labels) for each in attributes)) > MOST_WEIGHTS:
+        raise InputError(
+            f"These predictors need {weights} weights, and the limit is {MOST_WEIGHTS}. Choose "
+            "fewer with --columns."
+        )
+    outcome = f"{classes.name} = {levels[1]}"
+    summary = f"Read {y.size} rows, of which {y.sum()} have {outcome}."
+    return Rows(list(attributes), y, outcome, [summary, f"Predictors: {'; '.join(notes)}."])
+
+
+def _levels(column: pd.Series) -> tuple[tuple[str, ...], np.ndarray]:
+    """Sorted, with a word for "no" first; and each row's place among them."""
+    values = sorted(set(column), key=lambda value: (str(value).casefold() not in _NEGATIVE, value))
+    labels = tuple(value if isinstance(value, str) else f"{value:.15g}" for value in values)
+    return labels, pd.Index(values).get_indexer(pd.Index(column))
+
+
+def _attribute(column: pd.Series) -> tuple[Attribute, str]:
+    name, distinct = str(column.name), len(set(column))
+    if distinct == 1:
+        raise InputError(f"{name!r} is the same in every row. Leave it out with --columns.")
+    if distinct > 2 and pd.api.types.is_numeric_dtype(column):
+        values = column.to_numpy(float)
+        mean, sd = values.mean(), values.std(ddof=1)
+        return Attribute(name, (values - mean) / sd), f"{name} (mean {mean:.4g}, sd {sd:.4g})"
+    if distinct > MOST_LEVELS:
+        raise InputError(
+            f"{name!r} has {distinct} categories, and the limit is {MOST_LEVELS}. Merge some, or "
+            "leave it out with --columns."
+        )
+    levels, codes = _levels(column)
+    return Attribute(name, codes, levels), f"{name} ({', '.join(levels)})"
