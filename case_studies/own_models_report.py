@@ -148,7 +148,7 @@ def _add_predictions(report: Report, comparison: Comparison, run: Run) -> None:
         axis.plot(x, y.ravel()[order], "o", color=COLOURS["data"], markersize=3, label="data")
         axis.set_xlabel("observations, in order of their mean prediction")
         axis.set_ylabel(name, parse_math=False)
-        axis.legend()
+        axis.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3)
         caption = f"Averaged predictions. The 95% intervals hold {inside} of {y.size} observations."
         report.figure(f"predictions-{name}", figure, caption)
         report.export(f"predictions-{name}", frame)
@@ -177,9 +177,8 @@ def add_calibration(report: Report, calibration: Calibration) -> None:
         calibration.table.reset_index().rename(columns={"mean_probability": "mean probability"}),
         "How often this design gives a Bayes factor of 10 or more for the true model (decisive), "
         "for another (misleading), or for none. Each model's mean probability should match its "
-        "prior one.",
-        dict.fromkeys(["inconclusive", "misleading", "mean probability"], ".2f")
-        | {"decisive": "±se"},
+        "prior one. The standard error is that of the decisive share.",
+        dict.fromkeys(["decisive", "inconclusive", "misleading", "se", "mean probability"], ".2f"),
     )
     report.warnings += [f"Calibration: {problem}" for problem in calibration.problems]
     report.answer["calibration"] = {

@@ -13,6 +13,7 @@ import typer
 from ..case_studies import STUDIES, load_study
 from ..case_studies.editing import MANIFEST, SCRIPT, copy_study, edited_study
 from ..data import DATA_SETS, InputError
+from .demo_command import demo
 from .scheduler import SCHEDULER_HELP, executor_at
 from .terminal import progress, show, show_error, show_table
 
@@ -122,6 +123,9 @@ def verify(
     for line in found.remarks:
         show(line)
     raise typer.Exit(int(found.verdict == "different"))
+
+
+app.command()(demo)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

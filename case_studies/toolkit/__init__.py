@@ -7,6 +7,7 @@ from .referee import add_cross_validation, add_sensitivity
 from .report import Report
 from .run import Run
 from .runner import Outcome, run_study
+from .scales import add_scale_evidence
 from .terms import evaluate_terms, posterior_draws
 from .wording import as_odds, as_probability, plural, with_error
 
@@ -20,6 +21,7 @@ __all__ = [
     "SeriesOptions",
     "TableOptions",
     "add_cross_validation",
+    "add_scale_evidence",
     "add_sensitivity",
     "as_odds",
     "as_probability",

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, as_completed
@@ -18,12 +19,17 @@ import pymc as pm
 
 from ...data import InputError, Series, Table, locate, read_series, read_tables, sha256_of
 from ...evidence import Evidence, EvidenceError, Sensitivity, load, log_evidence, prior_sensitivity
+from ...evidence.result import Basis
 from ...inference.adapter import compile_graph, read_model
 from .cache import Cache
 from .fingerprint import checksum, engine_checksum, model_checksum, versions
 from .folder import RunFolder
 from .options import SeriesOptions, TableOptions
 from .wording import with_error
+
+# A tenth to ten, with points on the factor of three that decides whether a verdict is fragile.
+_WIDER = (1.25, 1.6, 2, 2.5, 3, 4, 5, 6.3, 8, 10)
+_FACTORS = (*(math.ceil(1e4 / factor) / 1e4 for factor in _WIDER), *_WIDER)
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,8 @@ class Run:
     data_files: list[dict[str, str]] = field(default_factory=list)
     data_description: str = ""
     data_notes: list[str] = field(default_factory=list)
+    bases: dict[str, Basis] = field(default_factory=dict)
+    rivals: dict[str, pm.Model] = field(default_factory=dict)
     _keys: WeakKeyDictionary[Evidence, str] = field(default_factory=WeakKeyDictionary)
 
     def seed_for(self, purpose: str) -> int:
@@ -123,6 +131,11 @@ class Run:
         """
         return self.fit_each({name: model}, side=side, **options)[name]
 
+    def rival(self, name: str, model: pm.Model, **options: Any) -> Evidence:
+        """Fit a further model, which the report sets against the study's best of the same data."""
+        self.rivals[name] = model
+        return self.fit(name, model, **options)
+
     def fit_each(
         self, models: Mapping[str, pm.Model], *, side: bool = False, **options: Any
     ) -> dict[str, Evidence]:
@@ -135,6 +148,7 @@ class Run:
         def finish(name: str, fit: Evidence) -> None:
             records[name] = self._store(name, fit, keys[name], sums[name], fresh=name in jobs)
             fits[name], self._keys[fit] = fit, keys[name]
+            self.bases[name] = fit.basis
 
         for name, model in models.items():
             read = partial(load, model=model, potentials=own[name].get("potentials"))
@@ -190,7 +204,7 @@ class Run:
 
         Where the models have no such prior to widen, as after an edit, the report says so.
         """
-        grid = None if factors is None else [float(factor) for factor in factors]
+        grid = [float(factor) for factor in (_FACTORS if factors is None else factors)]
         purpose = f"sensitivity to {variable}"
         entry = self._key(purpose, self._keys[a], self._keys[b], grid, target_se) + ".json"
         if curve := self.cache.fetch(entry, _read_curve):

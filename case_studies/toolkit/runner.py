@@ -16,7 +16,7 @@ import numpy as np
 from ...data import InputError
 from ..catalogue import Study, load_study
 from .cache import Cache
-from .diagnostics import add_diagnostics, misfit_warnings, numerical_warnings
+from .diagnostics import add_diagnostics, add_rivals, misfit_warnings, numerical_warnings
 from .folder import run_folder
 from .options import resolve_options
 from .page import write_page
@@ -63,6 +63,7 @@ def run_study(
     with run_folder(target, exact=out is not None) as folder, matplotlib.rc_context(STYLE):
         run = Run(seed, folder, say, progressbar, executor, Cache(reuse=not fresh))
         report: Report = study.script.analyse(options, run)
+        add_rivals(report, run)
         provenance = record_provenance(study, given, options, run)
         misfits = misfit_warnings(report)
         warnings = [

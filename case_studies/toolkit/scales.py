@@ -1,0 +1,61 @@
+"""The evidence against a prior's scale, for models too large to fit again at each value.
+
+Where the scale is itself a variable, Bayes's theorem gives the evidence at each value of it as
+posterior density over prior density, times a constant. The posterior of its log is taken to be
+Gaussian, so the curve is shown only within three standard deviations.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from ...evidence import Evidence
+from .plots import COLOURS, axis_label, new_figure
+from .report import Report
+from .terms import NUMPY_MODE
+
+_STEPS = np.linspace(-3, 3, 61)  # in posterior standard deviations
+
+
+def add_scale_evidence(
+    report: Report, scales: Mapping[str, tuple[pm.Model, Evidence, str]]
+) -> None:
+    """``scales`` gives, for each prior by name, its model, its fit and its positive variable."""
+    curves = {}
+    for label, (model, fit, name) in scales.items():
+        if name in {variable.name for variable in model.free_RVs}:
+            logs = np.log(fit.idata["posterior"][name].to_numpy())
+            values = np.exp(logs.mean() + logs.std() * _STEPS)
+            density: Any = pm.logp(model[name], values)
+            log_z = -(_STEPS**2) / 2 - density.eval(mode=NUMPY_MODE) - np.log(values)
+            curves[label, name] = pd.DataFrame({"value": values, "log_z": log_z - log_z.max()})
+    if not curves:
+        return
+    report.section("Does the conclusion turn on a prior's scale?")
+    figure, axes = new_figure(1, len(curves), height=2.8, sharey=True, squeeze=False)
+    for axis, ((label, name), curve) in zip(axes.flat, curves.items(), strict=True):
+        peak, used = int(curve["log_z"].to_numpy().argmax()), curve["value"][len(curve) // 2]
+        axis.plot(curve["value"], curve["log_z"])
+        axis.axvline(used, color=COLOURS["guide"], linestyle=":")
+        axis.set(title=axis_label(label), xlabel=axis_label(name))
+        summary = {"prior": label, "variable": name, "peak": curve["value"][peak], "used": used}
+        summary["fragile"] = bool(abs(_STEPS[peak]) > 1)
+        report.answer.setdefault("scales", []).append(summary)
+        if summary["fragile"]:
+            report.warn(
+                f"The data alone do not settle {name} ({label}): its value of {used:.3g} turns on "
+                "its default prior."
+            )
+    axes[0, 0].set_ylabel("log evidence, less the highest")
+    report.figure(
+        "scales",
+        figure,
+        "The evidence at each value of a prior's scale, which the fit integrates over. Where it "
+        "peaks at the posterior's centre (dotted), the data set the scale and its own prior does "
+        "not. This supposes a Gaussian posterior for the log of the scale, and is not a refit.",
+    )
+    frames = [curve.assign(prior=label, variable=name) for (label, name), curve in curves.items()]
+    report.export("scales", pd.concat(frames).loc[:, ["prior", "variable", "value", "log_z"]])
