@@ -14,7 +14,7 @@ MAY_IMPORT = {
     "inference": {"declare"},
     "evidence": {"inference", "declare"},
     "case_studies": {"evidence", "inference", "declare", "models", "data"},
-    "cli": {"case_studies", "evidence", "inference", "declare", "models", "data"},
+    "cli": {"demos", "case_studies", "evidence", "inference", "declare", "models", "data"},
 }
 EXAMPLES = (
     r"saturn|\babell|pentaquark|light.?bulb|spectral.?line|radiata|pima|eggbox|spike_and_slab"

@@ -1,0 +1,101 @@
+import marimo
+
+app = marimo.App(width="medium", app_title="EM")
+
+with app.setup:
+    from functools import cache
+
+    import numpy as np
+    from bayeszoo.case_studies.lifetime_records import Records
+    from bayeszoo.case_studies.toolkit import COLOURS, new_figure
+    from bayeszoo.demos.lesson import Control, Lesson, show
+    from bayeszoo.inference import EMResult, em
+    from bayeszoo.models.light_bulbs import light_bulbs
+    from bayeszoo.models.light_bulbs_simulator import MEAN_LIFE
+    from matplotlib.figure import Figure
+
+    TIMED, INSPECTION, START = 20, 0.4, 0.8
+    UNSEEN = [10, 20, 50, 100, 200, 400]
+    LESSON = Lesson(
+        "EM",
+        f"We timed {TIMED} simulated light bulbs. Of the rest we know only how many had failed by "
+        f"t = {INSPECTION}. The E step builds a function Q that touches the log likelihood from "
+        "below, and the M step moves to its top. The more is missing, the narrower Q is beside the "
+        "likelihood, and the shorter each step.",
+        {
+            "step": Control("Iteration", range(11), 0),
+            "unseen": Control("Lifetimes unseen", UNSEEN, 50),
+        },
+        [
+            "Step through the iterations. Why can the likelihood never fall?",
+            "Each step leaves a fixed share of the distance still to go. Read that share from the "
+            "right panel, and compare it with the missing information.",
+            "Would the curvature of Q give an error bar that is too large, or too small?",
+        ],
+    )
+
+
+@app.function
+@cache
+def plain_steps(unseen: int) -> EMResult:
+    lives = np.random.default_rng(0).exponential(MEAN_LIFE, TIMED + max(UNSEEN))
+    failed = np.sum(lives[TIMED : TIMED + unseen] < INSPECTION)
+    inspection = (np.array([each]) for each in (INSPECTION, unseen, failed))
+    model = light_bulbs(Records(lives[:TIMED], np.zeros(0), *inspection).as_lifetimes())
+    return em(model, ["lifetime"], initvals={"theta": START}, accelerate=False)
+
+
+@app.function
+def experiment(step: int, unseen: int) -> tuple[Figure, str]:
+    fit = plain_steps(unseen)
+    path, grid = fit.path["theta"], np.geomspace(0.6, 4, 40)
+    step = min(step, len(path) - 2)
+    curve = fit.objective_at({"theta": grid})
+    *bound, top = fit.lower_bound({"theta": np.r_[grid, path[step + 1]]}, step)
+    distance = np.abs(path / path[-1] - 1)
+
+    figure, (left, right) = new_figure(1, 2, width_ratios=[3, 2])
+    left.plot(grid, curve, color=COLOURS["data"], label="log likelihood")
+    left.plot(grid, bound, color=COLOURS["rival"], label=f"Q at iteration {step}")
+    left.plot(
+        path[: step + 1], fit.log_likelihood[: step + 1], "o", color=COLOURS["fit"], markersize=7
+    )
+    left.plot(path[step + 1], top, "^", color=COLOURS["rival"], markersize=9, label="its top")
+    span = curve.max() - fit.log_likelihood[0]
+    left.set(
+        xlabel="mean lifetime",
+        ylabel="log likelihood",
+        ylim=(curve.max() - 1.2 * span, curve.max() + 0.1 * span),
+    )
+    left.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, columnspacing=1, handlelength=1)
+    right.semilogy(distance[:-1], color=COLOURS["fit"])
+    right.plot(step, distance[step], "o", color=COLOURS["fit"], markersize=9)
+    right.set(xlabel="iteration", ylabel="distance from the limit", xlim=(-1, 30), ylim=(1e-4, 1))
+    return figure, (
+        f"This step moves the mean from {path[step]:.3f} to {path[step + 1]:.3f}, towards "
+        f"{path[-1]:.3f}. The missing information is {fit.missing_information:.0%}, and EM needs "
+        f"{np.argmax(distance < 1e-3)} steps to come within a thousandth."
+    )
+
+
+@app.cell(hide_code=True)
+def _():
+    controls = LESSON.widgets()
+    LESSON.opening(controls)
+    return (controls,)
+
+
+@app.cell(hide_code=True)
+def _(controls):
+    show(experiment, controls.value)
+    return
+
+
+@app.cell(hide_code=True)
+def _():
+    LESSON.closing()
+    return
+
+
+if __name__ == "__main__":
+    app.run()
