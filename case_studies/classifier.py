@@ -55,11 +55,12 @@ def analyse(options: Options, run: Run) -> Report:
     full, without = fit(everything), [fit(_less(everything, i)) for i in everything]
     factors = [bayes_factor(full, each) for each in without]
     path = _eliminate(attributes, fit, options.weight_sd)
-    # Tripling the width costs each weight at most log 3, so only the close calls can turn on it.
+    # A third of the width wins each weight at most log 3, and keeps about a ninth of any support
+    # or more. So only the close calls can turn on it.
     close = [
         i
         for i in everything
-        if i == everything[-1] or abs(factors[i].log_bf) < 1.5 + 1.1 * len(attributes[i].labels)
+        if i == everything[-1] or -1.5 - 1.1 * len(attributes[i].labels) < factors[i].log_bf < 10
     ]
     sensitivities = {
         attributes[i].name: run.sensitivity(full, without[i], "weight_sd") for i in close

@@ -80,7 +80,7 @@ def _predictor_section(report: Report, found: Findings) -> None:
     figure, axis = new_figure(height=1.1 + 0.32 * len(names))
     colours = [COLOURS["fit" if each > 0 else "rival"] for each in log_bf]
     bars = axis.barh(range(len(names)), log_bf, 0.6, color=colours)
-    axis.bar_label(bars, fmt="%.1f", padding=3)
+    axis.bar_label(bars, fmt="{:z.1f}", padding=3)
     axis.axvspan(-1, 1, color=COLOURS["guide"], alpha=0.15, linewidth=0, zorder=0)
     axis.set_xscale("symlog", linthresh=3, linscale=1.5)
     axis.xaxis.set_major_formatter("{x:g}")
@@ -217,7 +217,7 @@ def _prediction_section(report: Report, found: Findings) -> None:
         axis.plot([0, 1], [0, 1], color=COLOURS["guide"], linewidth=0.8)
         axis.vlines(groups["predicted"], groups["low"], groups["high"], color=COLOURS[colour])
         axis.plot(groups["predicted"], groups["observed"], mark, color=COLOURS[colour])
-        axis.set(title=name, xlabel="predicted probability", aspect="equal")
+        axis.set(title=name, xlabel="predicted probability")
     axes[0].set_ylabel("observed share")
     report.figure(
         "calibration",

@@ -41,7 +41,7 @@ def choose_columns(
 
 def read_rows(frame: pd.DataFrame, positive: str | None = None) -> Rows:
     """The last column is the class."""
-    *columns, classes = (frame[name] for name in frame.columns)
+    *columns, classes = (column for _, column in frame.items())
     levels, y = _levels(classes)
     if len(levels) != 2:
         raise InputError(

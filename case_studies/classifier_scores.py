@@ -25,7 +25,8 @@ def logistic_log_odds(attributes: Sequence[Attribute], draws: Draws) -> np.ndarr
 def logistic_prediction(attributes: Sequence[Attribute], draws: Draws) -> np.ndarray:
     """Each row's log odds, after averaging the probabilities over the posterior."""
     log_odds = logistic_log_odds(attributes, draws)
-    return np.subtract(*(logsumexp(log_expit(sign * log_odds), axis=0) for sign in (1, -1)))
+    present, absent = np.asarray(logsumexp(log_expit([log_odds, -log_odds]), axis=1))
+    return present - absent
 
 
 def _log_shares(draws: Draws, i: int) -> np.ndarray:

@@ -213,7 +213,12 @@ def _error_bar_section(report: Report, found: Findings, unknown: Ladder) -> None
         axis.bar(degrees, ladder.column("probability"), color=colours)
         axis.set(title=label, xlabel="degree", xticks=degrees[:: 1 + degrees.size // 9])
     axes[0].set(ylabel="probability", ylim=(0, 1))
-    report.figure("error-bars", figure, "The same points, with four readings of their error bars.")
+    report.figure(
+        "error-bars",
+        figure,
+        "The same points, with four readings of their error bars. Where the last degree wins, "
+        "one higher still might beat it.",
+    )
 
 
 def _simulation_section(report: Report, found: Findings) -> None:
