@@ -163,4 +163,5 @@ def _observe(shapes: Shapes, fields: Sequence[Any], of: list[Any], index: Any = 
         known = np.flatnonzero(np.isfinite(shapes.magnification).all(axis=0))
         measured, sd = shapes.magnification[:, known]
         mu = at_galaxies("mu", lensing.magnification(*fields))
-        pm.Normal("magnification", mu[known], sd, observed=measured)
+        # Near a critical curve mu changes greatly within a pixel, so allow for large misses.
+        pm.StudentT("magnification", nu=4, mu=mu[known], sigma=sd, observed=measured)

@@ -107,3 +107,12 @@ def test_the_simulated_shear_belongs_to_its_convergence():
 
     (kappa_x, kappa_y), (gamma_x, gamma_y) = slopes(0), slopes(1)
     assert kappa_x + 1j * kappa_y == pytest.approx(gamma_x - 1j * gamma_y, rel=1e-5)
+
+
+def test_a_mass_sheet_changes_the_magnification_and_not_the_shapes():
+    fields = np.array([0.2, 0.1, -0.15])
+    with_sheet = 0.8 * fields + [0.2, 0, 0]
+    shapes, sheeted = (values(lensing.mean_ellipticity(*x)) for x in (fields, with_sheet))
+    np.testing.assert_allclose(shapes, sheeted)
+    mu = values(lensing.magnification(*x) for x in (fields, with_sheet))
+    np.testing.assert_allclose(mu, np.array([1, 1 / 0.64]) / (0.64 - 0.0325), rtol=1e-3)
