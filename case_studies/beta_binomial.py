@@ -38,9 +38,8 @@ def analyse(options: Options, run: Run) -> Report:
     if options.data is None and options.columns is None:
         run.simulated("No data are observed: every draw is simulated from the model itself.")
     else:
-        compare_rates(
-            report, run, *read_groups(run, options, options.columns), options.concentration
-        )
+        groups, typical = read_groups(run, options, options.columns), options.concentration
+        compare_rates(report, run, *groups, typical, chosen=typical != Options.concentration)
     example = Example(options.size, options.alpha, options.beta)
     verdict = first_figure(report, run, example, options.chains, options.length)
     report.headline = report.headline or verdict

@@ -16,6 +16,8 @@ from .toolkit import (
     Report,
     Run,
     TableOptions,
+    add_cross_validation,
+    add_sensitivity,
     as_odds,
     check_residuals,
     new_figure,
@@ -24,7 +26,6 @@ from .toolkit import (
 )
 
 MOST_GROUPS, MOST_SHOWN = 20_000, 100
-PRIOR_FACTORS = (0.1, 10)
 
 
 def read_groups(
@@ -73,6 +74,7 @@ def compare_rates(
     trials: np.ndarray,
     lines: np.ndarray,
     typical: float,
+    chosen: bool,
 ) -> None:
     model = varying_rates(successes, trials, typical)
     shared, varying = (
@@ -80,11 +82,6 @@ def compare_rates(
         run.fit("varying rates", model),
     )
     factor = bayes_factor(varying, shared)
-    by_prior = {typical: factor}
-    for other in typical * np.array(PRIOR_FACTORS):
-        name = f"varying rates, concentration near {other:g}"
-        refit = run.fit(name, varying_rates(successes, trials, other), side=True, target_se=0.05)
-        by_prior[other] = bayes_factor(refit, shared)
 
     draws, rng = posterior_draws(varying.idata, 2000), run.rng("rates")
     mean, concentration = draws["mean"][:, None], draws["concentration"][:, None]
@@ -125,8 +122,6 @@ def compare_rates(
         f"The {trials.size:,} groups {finding} (log Bayes factor for varying rates "
         f"{with_error(factor.log_bf, factor.se)}). {estimate}"
     )
-    if abs(factor.log_bf) > 1 and any(x.log_bf * factor.log_bf < 0 for x in by_prior.values()):
-        report.warn("The verdict is reversed by another choice of --concentration.")
 
     report.section("Do the groups share a rate?")
     report.figure(
@@ -137,20 +132,17 @@ def compare_rates(
         + f" These are {MOST_SHOWN} groups, evenly spaced in rank."
         * (len(groups) > MOST_SHOWN),
     )
-    rows = [(size, x.log_bf, x.se, x.reliable) for size, x in sorted(by_prior.items())]
-    report.table(
-        "prior-sensitivity",
-        pd.DataFrame(
-            rows,
-            columns=["prior median of the concentration", "log Bayes factor", "se", "reliable"],
-        ),
-        f"Varying rates over a shared one. The answer uses {typical:g}. A larger concentration "
-        "expects the rates to be closer, which makes the two models harder to tell apart.",
-        {"log Bayes factor": "±se", "prior median of the concentration": "g"},
-    )
     groups.to_csv(run.output_file("group-rates.csv"), index=False)
     report.text("Every group's estimate and interval is in group-rates.csv.")
     report.model(model, "The model with varying rates. Its rival gives every group the mean rate.")
+    curve = run.sensitivity(varying, shared, "typical")
+    prior = "the prior median of the concentration (--concentration)"
+    add_sensitivity(report, {"varying rates over a shared one": curve}, prior, chosen=chosen)
+    report.text(
+        "A larger concentration expects the rates to be closer, which makes the two models harder "
+        "to tell apart."
+    )
+    add_cross_validation(report, {"shared rate": shared, "varying rates": varying})
 
 
 def _check(

@@ -12,7 +12,15 @@ from ..models.light_bulbs import Family, lifetime_law, light_bulbs
 from .lifetime_checks import check_lifetimes
 from .lifetime_records import RecordOptions, Records, read_records
 from .lifetime_report import FamilyFit, Findings, lifetime_report
-from .toolkit import Report, Run, evaluate_terms, option, posterior_draws
+from .toolkit import (
+    Report,
+    Run,
+    add_cross_validation,
+    add_sensitivity,
+    evaluate_terms,
+    option,
+    posterior_draws,
+)
 
 FAMILIES: tuple[Family, ...] = ("exponential", "Weibull", "lognormal")
 PLAIN_STEPS = 25
@@ -66,6 +74,14 @@ def analyse(options: Options, run: Run) -> Report:
     check = check_lifetimes(records, winner.cumulative_hazard, run.rng("goodness of fit"))
     truth = simulator.MEAN_LIFE if options.data is None else None
     report = lifetime_report(Findings(records, typical, direct, plain, fits, check, truth))
+    best, *rivals = sorted(fits, key=lambda family: -fits[family].evidence.log_z)
+    curves = {
+        f"{best} over {rival}": run.sensitivity(winner.evidence, fits[rival].evidence, "shape_sd")
+        for rival in rivals
+    }
+    prior = "the width of the prior on the shape (--shape-sd)"
+    add_sensitivity(report, curves, prior, chosen=options.shape_sd != Options.shape_sd)
+    add_cross_validation(report, {family: fit.evidence for family, fit in fits.items()})
     report.warnings += warnings
     return report
 

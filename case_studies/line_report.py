@@ -11,8 +11,19 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from ..data import Series
-from .line_search import LineSearch
-from .toolkit import COLOURS, FitCheck, Report, as_probability, fit_figure, new_figure, plural
+from ..evidence import Evidence, Sensitivity
+from .line_search import CLOSE, LineSearch
+from .toolkit import (
+    COLOURS,
+    FitCheck,
+    Report,
+    add_cross_validation,
+    add_sensitivity,
+    as_probability,
+    fit_figure,
+    new_figure,
+    plural,
+)
 
 
 @dataclass(frozen=True)
@@ -31,13 +42,16 @@ class WindowResult:
     components: np.ndarray
     noise: np.ndarray
     check: FitCheck
+    fits: dict[str, Evidence]
+    """Those of the ladder."""
+    sensitivity: dict[str, Sensitivity | None]
 
     @property
     def span(self) -> str:
         return f"{self.series.x[0]:.5g} to {self.series.x[-1]:.5g}"
 
 
-def line_report(series: Series, windows: list[WindowResult]) -> Report:
+def line_report(series: Series, windows: list[WindowResult], *, limit_chosen: bool) -> Report:
     lines = pd.concat([window.lines for window in windows], ignore_index=True)
     counts = reduce(np.convolve, [window.search.count_probabilities() for window in windows])
     count, several = len(lines), len(windows) > 1
@@ -75,13 +89,24 @@ def line_report(series: Series, windows: list[WindowResult]) -> Report:
             {name: f"±{name} sd" for name in fitted},
         )
     (_windows_section if several else _ladder_section)(report, windows)
+    curves = {
+        f"{label} ({window.span})" if several else label: curve
+        for window in windows
+        for label, curve in window.sensitivity.items()
+        if curve is None or not several or curve.table["log_bf"].min() < CLOSE
+    }
+    prior = "the largest amplitude allowed (--max-amplitude)"
+    add_sensitivity(report, curves, prior, chosen=limit_chosen, winner_only=True)
+    if not curves and several:
+        report.text(f"No window's count comes near changing with {prior}.")
+    if not several:
+        add_cross_validation(report, dict(list(windows[0].fits.items())[max(count - 1, 0) :]))
 
     report.section("The model")
     shown = max(windows, key=lambda window: window.search.winner.count)
     report.text(
         "These are read from the model that ran. The default priors scale with the data, so a "
-        "change of units leaves the answer alone. They do matter: doubling the largest amplitude "
-        "allowed (--max-amplitude) halves the odds on each further line."
+        "change of units leaves the answer alone."
     )
     report.model(
         shown.model,

@@ -113,11 +113,11 @@ def analyse(found: dict[str, pm.Model], options: Options, run: Run) -> Report:
     weights = _weights(options.prior, len(models))
     if options.calibrate is not None and options.calibrate < 10:
         raise InputError("--calibrate needs at least 10 simulations. Try 200.")
-    if len(models) < 2 and (options.calibrate or options.accumulate or options.vary):
+    named = [] if options.vary == "none" else _listed(options.vary or "")
+    if len(models) < 2 and (options.calibrate or options.accumulate or named):
         raise InputError("--vary, --accumulate and --calibrate need two models to compare.")
     compiled = {name: compile_graph(read_model(model)) for name, model in models.items()}
     comparability_problems({repr(name): Basis.of(x) for name, x in compiled.items()})
-    named = [] if options.vary in (None, "none") else _listed(options.vary or "")
     known = {x for each in compiled.values() for x in (*each.graph.free, *each.graph.named_data)}
     if unknown := [name for name in named if name.partition("[")[0] not in known]:
         raise InputError(f"--vary: no model has {unknown[0]!r}. They have: {sorted(known)}.")

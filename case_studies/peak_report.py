@@ -14,12 +14,14 @@ from matplotlib.ticker import NullLocator
 from scipy import special
 
 from ..data import Series
-from ..evidence import BayesFactor
+from ..evidence import BayesFactor, Evidence, Sensitivity
 from ..models.pentaquark import PeakPrior
 from .toolkit import (
     COLOURS,
     FitCheck,
     Report,
+    add_cross_validation,
+    add_sensitivity,
     as_odds,
     as_probability,
     axis_label,
@@ -44,7 +46,9 @@ class PeakResult:
     claim_factor: BayesFactor | None
     """For the very peak that an earlier run claimed, over no peak."""
     by_search: dict[float, BayesFactor]
-    by_height: dict[float, BayesFactor]
+    sensitivity: Sensitivity | None
+    """To the scale of the prior on the height."""
+    fits: dict[str, Evidence]
     log_likelihood_ratio: float
     maximum_problems: list[str]
     best_mass: float
@@ -85,6 +89,13 @@ def peak_report(results: list[PeakResult]) -> Report:
         _warn(report, result)
         _fit_section(report, result)
     _weaker_claim_section(report, first)
+    add_sensitivity(
+        report,
+        {f"a peak over none{f' in the {first.label}' * bool(first.label)}": first.sensitivity},
+        "the scale of the prior on the height (--height-scale)",
+        chosen=first.prior.height_scale != PeakPrior.height_scale,
+    )
+    add_cross_validation(report, first.fits)
     report.section("The model")
     report.model(
         first.model,
@@ -157,8 +168,6 @@ def _warn(report: Report, result: PeakResult) -> None:
         )
     if result.factor.log_bf <= WORTH_MENTIONING:
         return
-    if min(each.log_bf for each in result.by_height.values()) < 0:
-        warn("The preference for a peak is reversed by another choice of --height-scale.")
     (low, high), bump = result.prior.width, _answer(result)
     if np.mean(result.main_bump["width"] > high - 0.02 * (high - low)) > 0.15:
         warn(
@@ -226,13 +235,11 @@ def _weaker_claim_section(report: Report, result: PeakResult) -> None:
         f"height and width changes the log by {located.log_bf - ratio:+.1f}, and not knowing the "
         f"mass by a further {log_bf - located.log_bf:+.1f}, which leaves {log_bf:.1f}."
     )
-    figure, (search, height) = new_figure(1, 2, sharey=True)
+    figure, search = new_figure(height=3.0)
     _plot_factors(search, result.by_search, result)
-    _plot_factors(height, result.by_height, result)
     search.set(title="A wider search", xlabel="length of the range of masses allowed")
-    height.set(title="A wider prior on the height", xlabel="scale of the prior, in noise levels")
     search.set_ylabel("log Bayes factor, peak over none")
-    height.legend()
+    search.legend()
     report.figure(
         "evidence",
         figure,
@@ -240,16 +247,11 @@ def _weaker_claim_section(report: Report, result: PeakResult) -> None:
         "narrower ranges are centred on the bump after the fact, so they overstate the evidence "
         "unless a theory named that mass first.",
     )
-    rows = [
-        (prior, value, each.log_bf, each.se, each.reliable)
-        for prior, curve in [("mass range", result.by_search), ("height scale", result.by_height)]
-        for value, each in curve.items()
-    ]
-    report.table(
-        "prior-widths",
-        pd.DataFrame(rows, columns=["prior", "size", "log Bayes factor", "se", "reliable"]),
-        "The same numbers.",
-        {"size": ".4g", "log Bayes factor": "±se"},
+    rows = [(size, each.log_bf, each.se, each.reliable) for size, each in result.by_search.items()]
+    report.export(
+        "mass-ranges",
+        pd.DataFrame(rows, columns=["length of the range", "log Bayes factor", "se", "reliable"]),
+        {"length of the range": ".4g", "log Bayes factor": "±se"},
     )
     figure, axis = new_figure(height=2.3)
     low, high = result.prior.mass

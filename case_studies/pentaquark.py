@@ -24,7 +24,6 @@ from .toolkit import (
 )
 
 FEWEST_BINS, MOST_BINS = 12, 20_000
-HEIGHT_FACTORS = (1 / 3, 3, 10)
 
 
 @dataclass(frozen=True)
@@ -106,7 +105,7 @@ def weigh_peak(
         return bayes_factor(fit, null)
 
     by_search = {prior.mass[1] - prior.mass[0]: factors["SMC"]}
-    by_height = {prior.height_scale: factors["SMC"]}
+    sensitivity = None
     best = dict(peak_top.estimate)
     claim_factor = None
     if claim is not None:
@@ -116,10 +115,7 @@ def weigh_peak(
         for low, high in _narrower_searches(prior, best_mass):
             name = f"mass {low:.6g} to {high:.6g}"
             by_search[high - low] = refit(name, replace(prior, mass=(low, high)))
-        for scale in prior.height_scale * np.array(HEIGHT_FACTORS):
-            by_height[scale] = refit(
-                f"height scale {scale:.3g}", replace(prior, height_scale=scale)
-            )
+        sensitivity = run.sensitivity(peak, null, "height")
 
     some = min(1000, 2_000_000 // series.x.size)
     with_peak, without = (
@@ -138,7 +134,8 @@ def weigh_peak(
         factors=factors,
         claim_factor=claim_factor,
         by_search=dict(sorted(by_search.items())),
-        by_height=dict(sorted(by_height.items())),
+        sensitivity=sensitivity,
+        fits={"peak": peak, "no peak": null},
         log_likelihood_ratio=max(peak_top.log_likelihood - null_top.log_likelihood, 0.0),
         maximum_problems=[*peak_top.problems, *null_top.problems],
         best_mass=best_mass,

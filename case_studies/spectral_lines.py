@@ -8,12 +8,13 @@ import pandas as pd
 import pymc as pm
 
 from ..data import InputError, Series
-from ..evidence import Evidence, compare
+from ..evidence import Evidence, Sensitivity, compare
 from ..models.backgrounds import Background
 from ..models.spectral_lines import Noise, Shape, amplitude_limit, spectral_lines, width_limits
 from ..models.spectral_lines_simulator import FIVE_LINES, teaching_spectrum
 from .line_report import WindowResult, line_report
 from .line_search import CLOSE, Candidate, LineSearch
+from .line_sensitivity import amplitude_sensitivity
 from .line_summary import COLUMNS, QUANTITIES, consistent_labels, line_table
 from .line_windows import Window, find_windows
 from .toolkit import (
@@ -24,6 +25,7 @@ from .toolkit import (
     check_measurements,
     evaluate_terms,
     option,
+    plural,
     posterior_draws,
 )
 
@@ -88,7 +90,7 @@ def analyse(options: Options, run: Run) -> Report:
     results = [
         count_lines(w, label, options, run) for w, label in zip(windows, labels, strict=True)
     ]
-    return line_report(series, results)
+    return line_report(series, results, limit_chosen=options.max_amplitude is not None)
 
 
 def build_model(series: Series, candidate: Candidate, options: Options) -> pm.Model:
@@ -132,6 +134,20 @@ def count_lines(window: Window, label: str, options: Options, run: Run) -> Windo
             run.side_fits.add(label + search.name(candidate))
 
     return _describe_winner(series, search, fits, options, run)
+
+
+def _vary_amplitudes(
+    search: LineSearch, fits: dict[Candidate, Evidence], options: Options, run: Run
+) -> dict[str, Sensitivity | None]:
+    """The winner over a line fewer, and over a line more."""
+    winner = search.winner
+    return {
+        f"{plural(winner.count, 'line')} over {rival.count}": amplitude_sensitivity(
+            fits[winner], fits[rival], run, 3 * options.target_se
+        )
+        for rival in search.ladder()
+        if abs(rival.count - winner.count) == 1
+    }
 
 
 def _describe_winner(
@@ -182,6 +198,8 @@ def _describe_winner(
         components=components,
         noise=np.broadcast_to(np.median(noise, axis=0), series.x.shape),
         check=check,
+        fits=comparison.fits,
+        sensitivity=_vary_amplitudes(search, fits, options, run),
     )
 
 

@@ -138,7 +138,7 @@ def find_table(rows: list[Row], origin: str, *, spaced: bool = False) -> Layout:
     strays = [row for row in before if is_data(row) and len(row.cells) == len(pattern)]
     if len(strays) > (2 if headers else 0):
         raise _interrupted(origin, next(r for r in before if r.line > strays[-1].line))
-    if any(map(is_data, footer)):
+    if any(is_data(row) and not _is_footer(row, numeric) for row in footer):
         raise _interrupted(origin, footer[0])
 
     width = max(len(pattern), len(headers[0]) if headers else _usual_width(table, spaced))

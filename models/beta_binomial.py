@@ -50,7 +50,8 @@ def varying_rates(successes: np.ndarray, trials: np.ndarray, typical: float = 20
     """
     with pm.Model(coords={"group": range(trials.size)}) as model:
         mean = pm.Beta("mean", 1, 1)
-        concentration = pm.LogNormal("concentration", np.log(typical), 1.5)
+        median = pm.Data("typical", float(typical))
+        concentration = pm.LogNormal("concentration", pt.log(median), 1.5)
         alpha, beta = mean * concentration, (1 - mean) * concentration
         n = pm.Data("trials", trials, dims="group")
         pm.BetaBinomial("successes", n=n, alpha=alpha, beta=beta, observed=successes, dims="group")

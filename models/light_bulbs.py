@@ -34,10 +34,11 @@ def lifetime_law(family: Family, typical: float, shape_sd: float) -> tuple[Any, 
     log_time = np.log(typical)
     if family == "exponential":
         return pm.Exponential, {"scale": pm.LogNormal("theta", log_time, 2)}
+    spread = pm.Data("shape_sd", float(shape_sd))
     if family == "Weibull":
-        shape, scale = pm.LogNormal("shape", 0, shape_sd), pm.LogNormal("scale", log_time, 2)
+        shape, scale = pm.LogNormal("shape", 0, spread), pm.LogNormal("scale", log_time, 2)
         return pm.Weibull, {"alpha": shape, "beta": scale}
-    mu, sigma = pm.Normal("mu", log_time, 2), pm.LogNormal("sigma", 0, shape_sd)
+    mu, sigma = pm.Normal("mu", log_time, 2), pm.LogNormal("sigma", 0, spread)
     return pm.LogNormal, {"mu": mu, "sigma": sigma}
 
 

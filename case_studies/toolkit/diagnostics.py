@@ -14,8 +14,8 @@ from .wording import with_error
 def misfit_warnings(report: Report) -> list[str]:
     return [
         f"No model describes {subject}: {'; '.join(check.problems)}. The evidence only ranks "
-        "models that are all wrong, so do not quote these numbers. Try a narrower --range or "
-        "another model."
+        "models that are all wrong, so do not quote these numbers. Try another model, or a "
+        "narrower part of the data."
         for subject, check in report.checks.items()
         if not check.fits
     ]

@@ -19,6 +19,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pytensor.compile.ops import FromFunctionOp
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.op import HasInnerGraph, Op
@@ -113,7 +114,9 @@ def _described(value: Any) -> Any:
     kind = type(value)
     if isinstance(value, CustomDistRV):
         return kind.__name__  # its density is described beside the graph
-    if not _is_library_object(value):
+    if isinstance(value, FromFunctionOp):
+        value = list(vars(value).values())  # the function that it wraps, and its types
+    if not (_is_library_object(value) or isinstance(value, CustomSymbolicDistRV)):
         try:
             return _described(cloudpickle.dumps(value))
         except Exception:  # what cannot even be pickled is never taken to be unchanged
@@ -134,7 +137,5 @@ def _is_ours(value: Any) -> bool:
 def _is_library_object(value: Any) -> bool:
     """Whether a version number vouches for its code, which a wrapped function's does not."""
     kind = type(value)
-    wraps = kind.__name__ in ("FromFunctionOp", "JAXOp")
-    return (
-        kind.__module__.partition(".")[0] in _LIBRARIES and hasattr(value, "__dict__") and not wraps
-    )
+    known = kind.__module__.partition(".")[0] in _LIBRARIES and kind.__name__ != "JAXOp"
+    return known and hasattr(value, "__dict__")

@@ -223,7 +223,8 @@ class Run:
 
     def keep_draws(self, name: str, idata: Any) -> None:
         """Save draws that did not come from ``fit``."""
-        idata.to_netcdf(self.folder.new_file("draws", name, ".nc"), engine="h5netcdf")
+        content = idata.to_netcdf(engine="h5netcdf")  # HDF5 itself crashes on a full disk
+        self.folder.new_file("draws", name, ".nc").write_bytes(content)
 
     def output_file(self, name: str) -> Path:
         """Where to write a product of the study's own, such as a restored image."""

@@ -1,4 +1,5 @@
 import json
+from functools import cache
 
 import numpy as np
 import pytest
@@ -41,13 +42,21 @@ def test_evidence_agrees_with_quadrature(tmp_path):
 
     # The background is Gaussian, so it integrates into the covariance of the noise.
     noise = stats.multivariate_normal(np.full(X.size, Y.min()), np.eye(X.size) + np.ptp(Y) ** 2)
-    position, amplitude = np.linspace(0, 30, 301), np.linspace(0, 2 * np.ptp(Y), 301)
-    line = amplitude[:, None, None] * 0.5 ** (4 * ((X - position[:, None]) / 3) ** 2)
-    ratio = np.exp(noise.logpdf(Y - line) - noise.logpdf(Y))
-    factor = integrate.simpson(integrate.simpson(ratio, position), amplitude) / (30 * amplitude[-1])
+
+    def factor_under(limit):
+        position, amplitude = np.linspace(0, 30, 151), np.linspace(0, limit, 301)
+        line = amplitude[:, None, None] * 0.5 ** (4 * ((X - position[:, None]) / 3) ** 2)
+        ratio = np.exp(noise.logpdf(Y - line) - noise.logpdf(Y))
+        return integrate.simpson(integrate.simpson(ratio, position), amplitude) / (30 * limit)
+
+    factor = factor_under(2 * np.ptp(Y))
     for name, exact in {"0 lines": 0.0, "1 line": np.log(factor)}.items():
         fit = outcome.results["models"][name]
         assert abs(fit["log_z"] - noise.logpdf(Y) - exact) < 4 * fit["se"] + 1e-3
+    (curve,) = outcome.results["answer"]["sensitivity"]
+    assert curve["comparison"] == "0 lines over 1"
+    for stretch, log_bf, se in zip(curve["factor"], curve["log_bf"], curve["se"], strict=True):
+        assert abs(log_bf + np.log(factor_under(stretch * 2 * np.ptp(Y)))) < 4 * se + 1e-3
     assert any("not clearly turned down" in warning for warning in outcome.results["warnings"])
 
 
@@ -71,6 +80,24 @@ def test_a_change_of_units_leaves_the_bayes_factor_alone(x_unit, y_unit, backgro
     plain, plain_se = log_bayes_factor(X, Y, background)
     scaled, scaled_se = log_bayes_factor(x_unit * X, y_unit * Y, background)
     assert abs(plain - scaled) < 4 * np.hypot(plain_se, scaled_se)
+
+
+@cache
+def ladder(x_unit, y_unit):
+    x, y, sigma = x_unit * X, y_unit * (Y + 4 * 0.5 ** ((X - 12) ** 2 / 2.25)), y_unit + 0 * X
+    models = [spectral_lines(x, y, count, noise="given", sigma=sigma) for count in range(3)]
+    fits = [log_evidence(model, target_se=0.2, random_seed=1) for model in models]
+    log_z, se = np.array([(fit.log_z, fit.se) for fit in fits]).T
+    return log_z - log_z[0], np.hypot(se, se[0])
+
+
+@settings(max_examples=3)
+@given(x_power=st.floats(-9, 9), y_power=st.floats(-12, 12))
+def test_a_change_of_units_leaves_the_count_alone(x_power, y_power):
+    """With error bars, and with the widths left to their default prior."""
+    (plain, plain_se), (scaled, se) = ladder(1.0, 1.0), ladder(10**x_power, 10**y_power)
+    assert plain.argmax() == scaled.argmax() == 1
+    assert (np.abs(plain - scaled) <= 4 * np.hypot(plain_se, se)).all()
 
 
 def test_noise_alone_gives_no_lines(tmp_path):

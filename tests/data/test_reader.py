@@ -35,6 +35,7 @@ SAME_POINTS = {
     "y first": "Y,X\n10.25,1.5\n-3,2.5\n1200.5,4\n",
     "comments": "# run 7, 2 of 3\n# x y\n1.5 10.25 # warm\n% pause\n2.5 -3\n\n4 1200.5\n",
     "title and footer": "Run 7,\n,\nx,y\n1.5,10.25\n2.5,-3\n4,1200.5\nTotal,1207.75\nSource: us\n",
+    "a total under row labels": "run,x,y\na,1.5,10.25\nb,2.5,-3\nc,4,1200.5\nTotal,8,1207.75\n",
     "settings above": "laser;532\ngain;2\nslit;50\nport;1\nstep;1\n1,5;10,25\n2,5;-3\n4;1200,5\n",
     "count of rows above": "3\n1.5 10.25\n2.5 -3\n4 1200.5\n",
     "ruled": "x   y\n--- ---\n1.5 10.25\n2.5 -3\n4 1200.5\n",

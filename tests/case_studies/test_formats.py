@@ -1,0 +1,58 @@
+"""Every release must open the run folder and the fit in tests/fixtures. Never rewrite those."""
+
+import json
+import shutil
+from pathlib import Path
+
+import h5netcdf
+import numpy as np
+import pytest
+from bayeszoo.case_studies.verification import compare_results, read_results, verify
+from bayeszoo.data import InputError
+from bayeszoo.evidence import load
+from scipy import stats
+
+RUN = Path(__file__).parent.parent / "fixtures" / "format-1"
+
+
+def test_a_fit_of_format_1_opens():
+    fit, y = load(RUN / "draws" / "shifted.nc"), np.loadtxt(RUN / "source" / "simulated.txt")
+    exact = stats.multivariate_normal(np.zeros(y.size), np.eye(y.size) + 4).logpdf(y)
+    assert abs(fit.log_z - exact) < 4 * fit.se + 1e-6
+    draws, variance = fit.idata["posterior"]["mean"].to_numpy(), 1 / (y.size + 0.25)
+    assert abs(draws.mean() - variance * y.sum()) < 4 * np.sqrt(2 * variance / draws.size)
+
+
+def test_a_run_folder_of_format_1_verifies():
+    found = verify(RUN)
+    assert found.verdict != "different", found
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    folder = Path(shutil.copytree(RUN, tmp_path / "run"))
+    (folder / "results.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(InputError, match=r"format version 99.*Upgrade"):
+        verify(folder)
+    with h5netcdf.File(folder / "draws" / "shifted.nc", "a") as file:
+        file.attrs["bayeszoo"] = json.dumps({"format_version": 99})
+    with pytest.raises(ValueError, match=r"format version 99.*Upgrade"):
+        load(folder / "draws" / "shifted.nc")
+
+
+@pytest.mark.parametrize(
+    ("change", "new_version", "verdict"),
+    [
+        ({}, False, "identical"),
+        ({}, True, "identical"),
+        ({"probability": 0.123}, False, "different"),
+        ({"best": "another"}, True, "different"),
+        ({"log_bf": 50.0}, True, "different"),
+    ],
+)
+def test_a_changed_answer_is_noticed(change, new_version, verdict):
+    before, after = read_results(RUN), read_results(RUN)
+    after["answer"] |= change
+    after["provenance"]["versions"] |= {"pymc": "99"} if new_version else {}
+    found = compare_results(before, after)
+    assert found.verdict == verdict
+    assert any("is now 99" in remark for remark in found.remarks) == new_version

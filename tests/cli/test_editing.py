@@ -1,0 +1,100 @@
+"""``bayeszoo new`` and ``bayeszoo run DIR``."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from bayeszoo.case_studies import STUDIES
+from bayeszoo.cli import main
+from scipy import special, stats
+
+SUCCESSES, TRIALS = np.array([3, 9, 4, 12]), np.array([20, 20, 15, 25])
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def edit(path, old, new):
+    text = Path(path).read_text()
+    Path(path).write_text(text.replace(old, new, 1))
+    return text[: text.index(old)].count("\n") + 1
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_each_copy_loads_with_its_own_models_and_the_same_options(study, capsys):
+    assert main(["new", study, "mine"]) == 0
+    assert list(Path("mine/models").glob("*.py"))
+    for path in Path("mine").rglob("*.py"):
+        assert not re.search(r"^from (bayeszoo\.models|\.\.)", path.read_text(), re.MULTILINE)
+    flags = []
+    for name in (study, "mine"):
+        capsys.readouterr()
+        assert main(["run", name, "--help"]) == 0
+        flags.append(re.findall(r"--[\w-]+", capsys.readouterr().out))
+    assert flags[0] == flags[1]
+
+
+def test_an_edited_prior_is_run_reported_and_verified(capsys):
+    np.savetxt("groups.txt", np.c_[SUCCESSES, TRIALS], header="successes trials")
+    main(["new", "beta-binomial", "mine"])
+    for _ in ("shared", "varying"):
+        edit("mine/models/beta_binomial.py", '"mean", 1, 1', '"mean", 3.25, 7')
+    rival = (
+        "    import pymc as pm\n"
+        "    with pm.Model() as known:\n"
+        f"        pm.Binomial('k', {TRIALS.tolist()}, 0.35, observed={SUCCESSES.tolist()})\n"
+        "    run.rival('known rate', known)\n"
+    )
+    edit("mine/study.py", "    return report", f"{rival}    return report")
+    assert main(["run", "mine", "--data", "groups.txt", "--chains", "50", "--out", "run"]) == 0
+    results = json.loads(Path("run/results.json").read_text())
+    exact = np.log(special.comb(TRIALS, SUCCESSES)).sum() - special.betaln(3.25, 7)
+    exact += special.betaln(3.25 + SUCCESSES.sum(), 7 + (TRIALS - SUCCESSES).sum())
+    fit = results["models"]["shared rate"]
+    assert abs(fit["log_z"] - exact) < 4 * fit["se"] + 1e-6
+    versus = results["answer"]["rivals"]["known rate"]
+    best = max(results["models"][name]["log_z"] for name in ("shared rate", "varying rates"))
+    assert versus["log_bf"] == pytest.approx(
+        stats.binom.logpmf(SUCCESSES, TRIALS, 0.35).sum() - best
+    )
+    assert any("leaves that rival out" in each for each in results["warnings"])
+    assert "<mn>3.25</mn>" in Path("run/report.html").read_text()
+    assert results["provenance"]["command"].startswith("bayeszoo run ./mine --")
+    Path("mine").rename("gone")
+    Path("groups.txt").unlink()
+    capsys.readouterr()
+    assert main(["verify", "run"]) == 0
+    assert capsys.readouterr().out == "The results are identical.\n"
+
+
+@pytest.mark.parametrize(
+    ("new", "cause"),
+    [("pm.Betta(", "AttributeError"), ("pm.Beta(1, 2, 3, ", "TypeError"), ("pm Beta(", "Syntax")],
+)
+def test_an_error_points_at_the_users_line(new, cause, capsys):
+    main(["new", "beta-binomial", "mine"])
+    path = Path("mine/models/beta_binomial.py")
+    number = edit(path, "pm.Beta(", new)
+    assert main(["run", "mine", "--quiet"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith(f"Error: {path}, line {number}, ")
+    assert cause in line
+
+
+def test_a_folder_is_never_overwritten_or_mistaken(capsys):
+    assert main(["new", "pentaquark", "pentaquark"]) == 0
+    Path("empty").mkdir()
+    for words, cause in {
+        "new saturn pentaquark": "never overwritten",
+        "new nothing here": "no study 'nothing'",
+        "run pentaquark": "Write ./pentaquark",
+        "run empty": "is not a study",
+        "verify empty": "not a run folder",
+        "compare empty": "not a Python file",
+    }.items():
+        assert main(words.split()) == 1
+        assert cause in capsys.readouterr().err

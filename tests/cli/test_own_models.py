@@ -1,0 +1,263 @@
+"""A user's day: compare the models in a file, edit them, be interrupted, and verify the result."""
+
+import json
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from bayeszoo.cli import main
+from scipy import stats
+
+Y = np.array([0.9, 0.2, 1.6, 0.4, 1.1, -0.3, 0.8])
+MODELS = """\
+import numpy as np
+import pymc as pm
+from widths import WIDE
+
+y = np.loadtxt("y.txt")
+with pm.Model() as zero:
+    pm.Normal("y", 0, 1, observed=y)
+with pm.Model() as shifted:
+    mean = pm.Normal("mean", 0, WIDE)
+    pm.Normal("y", mean, 1, observed=y)
+"""
+RIVAL = """\
+with pm.Model() as rival:
+    pm.Normal("y", pm.Normal("mean", 0, 0.3), 1, observed=y)
+"""
+QUICK = ["--vary", "none"]
+
+
+def exact(width, y=Y):
+    return stats.multivariate_normal(np.zeros(y.size), np.eye(y.size) + width**2).logpdf(y)
+
+
+def assert_exact(fit, width, y=Y):
+    assert abs(fit["log_z"] - exact(width, y)) < 4 * fit["se"] + 1e-6
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    folder = tmp_path / "project"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("BAYESZOO_CACHE", str(tmp_path / "cache"))
+    Path("mine.py").write_text(MODELS)
+    Path("widths.py").write_text("WIDE = 2\n")
+    np.savetxt("y.txt", Y)
+    return folder
+
+
+def compare(out, *words):
+    assert main(["compare", "mine.py", "--out", out, *words]) == 0
+    return json.loads(Path(out, "results.json").read_text())
+
+
+def fitted(capsys):
+    return re.findall(r"^(\w+): log Z = [^(\n]*$", capsys.readouterr().err, re.MULTILINE)
+
+
+def test_the_report_agrees_with_closed_forms():
+    results = compare("run", "--accumulate", "--prior", "1,3")
+    answer = results["answer"]
+    assert_exact(results["models"]["zero"], 0)
+    assert_exact(results["models"]["shifted"], 2)
+    odds = 3 * np.exp(exact(2) - exact(0))
+    assert answer["probability"] == pytest.approx(odds / (1 + odds), abs=answer["se"] + 1e-6)
+    assert answer["inclusion"]["mean"]["log_bf"] == pytest.approx(answer["log_bf"])
+    (curve,) = answer["sensitivity"]
+    truth = [exact(2 * factor) - exact(0) for factor in curve["factor"]]
+    assert (np.abs(np.subtract(curve["log_bf"], truth)) < 4 * np.array(curve["se"])).all()
+    growth = answer["accumulation"]
+    truth = [exact(2, Y[:n]) - exact(0, Y[:n]) for n in growth["observations"]]
+    assert (np.abs(np.subtract(growth["log_bf"], truth)) < 4 * np.array(growth["se"])).all()
+    assert answer["loo"]["zero"]["elpd_loo"] == pytest.approx(exact(0))
+
+
+@pytest.mark.parametrize(("shift", "fragile"), [(0.2, True), (2.0, False)])
+def test_a_conclusion_that_turns_on_a_prior_is_announced(shift, fragile):
+    np.savetxt("y.txt", Y + shift)
+    assert (
+        exact(5, Y + shift) - exact(0, Y + shift) < 1 < exact(1, Y + shift) - exact(0, Y + shift)
+    ) == fragile
+    results = compare("run")
+    assert results["answer"]["fragile"] == fragile
+    assert any("turns on a prior" in each for each in results["warnings"]) == fragile
+
+
+def test_only_what_changed_is_fitted_again(capsys):
+    first = compare("1", *QUICK)
+    assert fitted(capsys) == ["zero", "shifted"]
+    again = compare("2", *QUICK)
+    assert fitted(capsys) == []
+    assert (again["models"], again["answer"]) == (first["models"], first["answer"])
+    Path("mine.py").write_text(MODELS + RIVAL)
+    assert_exact(compare("3", *QUICK)["models"]["rival"], 0.3)
+    assert fitted(capsys) == ["rival"]
+    Path("widths.py").write_text("WIDE = 3\n")
+    assert_exact(compare("4", *QUICK)["models"]["shifted"], 3)
+    assert fitted(capsys) == ["shifted"]
+    np.savetxt("y.txt", Y + 1e-9)
+    for out, words in enumerate([[], ["--seed", "2"], ["--target-se", "0.05"], ["--fresh"]], 5):
+        compare(str(out), *QUICK, "--models", "zero", *words)
+        assert fitted(capsys) == ["zero"]
+
+
+def test_a_damaged_or_unwritable_cache_costs_only_time(tmp_path, monkeypatch, capsys):
+    first = compare("1", *QUICK)["models"]
+    for path in (tmp_path / "cache" / "fits").iterdir():
+        path.write_bytes(path.read_bytes()[:1000])
+    assert compare("2", *QUICK)["models"] == first
+    monkeypatch.setenv("BAYESZOO_CACHE", "y.txt")
+    assert compare("3", *QUICK)["models"] == first
+    assert "Could not keep fits" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words", "cause"),
+    [
+        ("0, WIDE", "0, WDIE", [], r"mine.py, line 9, .*NameError.*WDIE"),
+        ("0, WIDE)", "0, WIDE))", [], r"mine.py, line 9, .*SyntaxError"),
+        ("mean, 1,", "mean, 1, mu=0,", [], r"mine.py, line 10, .*TypeError"),
+        ("y.txt", "gone.txt", [], r"mine.py, line 5, .*gone.txt"),
+        ("y = np", "raise SystemExit\ny = np", [], "exited before its end"),
+        (MODELS, "x = 1", [], "defines no model"),
+        ('Normal("mean", 0, WIDE)', 'Flat("mean")', [], "'mean'"),
+        ("mean, 1, observed=y", "mean, 1, observed=y[1:]", [], "different data"),
+        ("", "", ["--vary", "mena"], "no model has 'mena'"),
+        ("", "", ["--prior", "1"], "2 positive numbers"),
+        ("", "", ["--models", "other"], "chooses from: zero, shifted"),
+    ],
+)
+def test_a_mistake_gets_one_line(old, new, words, cause, capsys):
+    Path("mine.py").write_text(MODELS.replace(old, new))
+    assert main(["compare", "mine.py", "--quiet", *words]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert re.search(cause, line)
+    assert sorted(path.name for path in Path().iterdir()) == ["mine.py", "widths.py", "y.txt"]
+
+
+def test_a_name_stays_text_in_every_file():
+    Path("mine.py").write_text(MODELS + "named = {'=1+1': zero, '<b>$x^{ & | 5%': shifted}\n")
+    compare("run", *QUICK)
+    assert "<b>" not in Path("run/report.html").read_text()
+    csv, markdown, latex = (
+        Path(f"run/tables/comparison.{suffix}").read_text() for suffix in ("csv", "md", "tex")
+    )
+    assert "\n'=1+1," in csv
+    assert r"| &lt;b>\$x^{ &amp; \| 5% |" in markdown
+    assert r"\textless{}b\textgreater{}\$x\textasciicircum{}\{ \& \textbar{} 5\% & " in latex
+
+
+def test_bambi_models():
+    pytest.importorskip("bambi")
+    Path("mine.py").write_text(
+        "import bambi as bmb, numpy as np, pandas as pd\n"
+        "data = pd.DataFrame({'y': np.loadtxt('y.txt'), 'x': np.arange(7.0) - 3})\n"
+        "unit = bmb.Prior('Normal', mu=0, sigma=1)\n"
+        "flat = bmb.Model('y ~ 1', data, priors={'Intercept': unit, 'sigma': 1})\n"
+        "line = bmb.Model('y ~ x', data, priors={'Intercept': unit, 'x': unit, 'sigma': 1})\n"
+    )
+    models, x = compare("run")["models"], np.arange(7.0) - 3
+    assert_exact(models["flat"], 1)
+    truth = stats.multivariate_normal(np.zeros(7), np.eye(7) + 1 + np.outer(x, x)).logpdf(Y)
+    assert abs(models["line"]["log_z"] - truth) < 4 * models["line"]["se"] + 1e-6
+
+
+def test_verify_needs_only_the_folder(project, tmp_path, monkeypatch, capsys):
+    results = compare("run")
+    folder = Path(shutil.move("run", tmp_path / "sent"))
+    monkeypatch.chdir(tmp_path)
+    shutil.rmtree(project)
+    capsys.readouterr()
+
+    def verdict():
+        status = main(["verify", "sent", "--quiet"])
+        return status, capsys.readouterr().out
+
+    before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    assert verdict() == (0, "The results are identical.\n")
+    assert before == {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+    results["provenance"]["seed"] = 2
+    (folder / "results.json").write_text(json.dumps(results))
+    status, shown = verdict()
+    assert (status, shown.splitlines()[0]) == (0, "The results are equal within the error.")
+
+    results["models"]["shifted"]["log_z"] += 1
+    (folder / "results.json").write_text(json.dumps(results))
+    status, shown = verdict()
+    assert status == 1
+    assert "The log Z of 'shifted' was" in shown
+
+    np.savetxt(folder / "source" / "y.txt", Y + 1)
+    status, shown = verdict()
+    assert status == 1
+    assert "source/y.txt has changed" in shown
+
+
+def test_verify_warns_that_it_runs_code(capsys):
+    assert main(["verify", "--help"]) == 0
+    assert "runs the folder's code" in capsys.readouterr().out
+
+
+def command(*words, prelude=""):
+    script = f"import sys; from bayeszoo.cli import main; {prelude}sys.exit(main())"
+    return [sys.executable, "-c", script, "compare", "mine.py", *QUICK, *words]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
+def test_a_stopped_run_loses_no_finished_model(name, capsys):
+    compare("earlier", *QUICK, "--models", "zero", "--seed", "5")
+    earlier = {path: path.read_bytes() for path in Path("earlier").rglob("*") if path.is_file()}
+    # A process started in the background inherits an ignored SIGINT, which a terminal's does not.
+    prelude = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+    words = command("--out", "run", prelude=prelude)
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if line.startswith("zero: log Z"))
+        process.send_signal(getattr(signal, name))
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == {"SIGINT": 130, "SIGKILL": -9}[name]
+    assert not Path("run").exists()
+    assert all(path.read_bytes() == content for path, content in earlier.items())
+    capsys.readouterr()
+    assert_exact(compare("run", *QUICK)["models"]["shifted"], 2)
+    assert "zero" not in fitted(capsys)
+
+
+def test_a_full_disk_loses_no_finished_model(capsys):
+    pytest.importorskip("resource")
+    small = compare("earlier", *QUICK, "--seed", "5")["models"]
+    sizes = [Path("earlier", fit["draws"]).stat().st_size for fit in small.values()]
+    limit = sum(sizes) // 2  # room for the first fit, and not for the second
+    prelude = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit})); "
+    done = subprocess.run(command("--out", "run", prelude=prelude), capture_output=True, text=True)
+    assert done.returncode == 1, done.stderr
+    assert done.stderr.splitlines()[-1].startswith("Error: There is no room"), done.stderr
+    assert not list(Path().glob("*run*"))
+    capsys.readouterr()
+    assert_exact(compare("run", *QUICK)["models"]["shifted"], 2)
+    assert fitted(capsys) == ["shifted"]
+
+
+def test_a_dask_cluster_gives_the_local_numbers():
+    distributed = pytest.importorskip("distributed", reason="needs the dask extra")
+    with distributed.LocalCluster(
+        n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    ) as cluster:
+        remote = compare("remote", "--scheduler", cluster.scheduler_address)
+        assert cluster.scheduler.n_tasks >= 3  # two models, and the widest prior
+    local = compare("local", "--fresh")
+    assert (remote["models"], remote["answer"]) == (local["models"], local["answer"])
+
+
+def test_the_missing_extra_is_named(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    assert main(["compare", "mine.py", "--scheduler", "unused"]) == 1
+    assert "bayeszoo[dask]" in capsys.readouterr().err
