@@ -93,7 +93,7 @@ def line_report(series: Series, windows: list[WindowResult], *, limit_chosen: bo
         f"{label} ({window.span})" if several else label: curve
         for window in windows
         for label, curve in window.sensitivity.items()
-        if curve is None or not several or curve.table["log_bf"].min() < CLOSE
+        if curve is None or not several or min(curve.table["log_bf"]) < CLOSE
     }
     prior = "the largest amplitude allowed (--max-amplitude)"
     add_sensitivity(report, curves, prior, chosen=limit_chosen, winner_only=True)

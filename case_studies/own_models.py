@@ -126,7 +126,7 @@ def analyse(found: dict[str, pm.Model], options: Options, run: Run) -> Report:
     comparison = compare(fits, weights)
     report = sections.ranking_report(comparison)
     if len(fits) > 1:
-        ranked = list(comparison.table["log_posterior"].sort_values(ascending=False).index)
+        ranked = list(comparison.table.sort_values("log_posterior", ascending=False).index)
         pair = {name: fits[name] for name in ranked[:2]}
         if options.vary != "none":
             _vary_priors(report, run, pair, named, max(0.1, 3 * options.target_se))

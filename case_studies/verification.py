@@ -87,7 +87,7 @@ def _altered_files(folder: Path, provenance: Results) -> Iterator[str]:
 def _rerun(folder: Path, provenance: Results, scratch: Path, settings: Results) -> Results:
     source = scratch / "source"  # a copy, since the code may write files of its own
     shutil.copytree(folder / "source", source)
-    given = {
+    given: Results = {
         name: tuple(value) if isinstance(value, list) else value
         for name, value in provenance["given"].items()
     }

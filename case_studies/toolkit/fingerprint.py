@@ -124,8 +124,8 @@ def _described(value: Any) -> Any:
     if isinstance(value, HasInnerGraph):
         own = [getattr(value, name, None) for name in ("info", "base_rv_op", "max_n_steps")]
         return kind.__name__, _graph(value.inner_outputs, value.inner_inputs), _described(own)
-    if isinstance(value, Op) and hasattr(value, "__props__"):
-        return kind.__name__, [_described(getattr(value, name)) for name in value.__props__]
+    if isinstance(value, Op) and (properties := getattr(value, "__props__", None)) is not None:
+        return kind.__name__, [_described(getattr(value, name)) for name in properties]
     public = {k: x for k, x in vars(value).items() if not k.startswith("_") or _is_ours(value)}
     return kind.__name__, _described(public)
 

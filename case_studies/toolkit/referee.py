@@ -36,18 +36,21 @@ def add_sensitivity(
     if not report.sections or report.sections[-1][0] != _TITLE:
         report.section(_TITLE)
     sentences, frames = [], []
+    alike: dict[str, list[str]] = {}
     for label, curve in found.items():
         judged = _by_winner(curve) if winner_only else curve
-        sentences.append(_verdict(label, judged, prior, winner_only))
+        verdict = _verdict(judged, prior, winner_only)
+        alike.setdefault(verdict, []).append(label)
         if judged.fragile:
             kind, remedy = "a default prior", "Set it from what was known before these data"
             if chosen:
                 kind, remedy = "a prior", "Justify that width"
             report.warn(
-                f"The conclusion turns on {kind}. {sentences[-1]} {remedy}, and quote the curve."
+                f"The conclusion turns on {kind}. "
+                f"For {label}, {verdict} {remedy}, and quote the curve."
             )
         if not curve.reliable:
-            sentences.append(f"That curve is not reliable. {curve.problems[0]}")
+            sentences.append(f"The curve for {label} is not reliable. {curve.problems[0]}")
         summary = {"comparison": label, "variable": curve.variable, "holds": judged.holds}
         summary |= {"fragile": judged.fragile, "reliable": curve.reliable}
         table = curve.table.reset_index()
@@ -56,7 +59,8 @@ def add_sensitivity(
         frames.append(table.assign(comparison=label).loc[:, ["comparison", *table.columns]])
     report.answer["fragile"] = any(each["fragile"] for each in report.answer["sensitivity"])
     name = f"sensitivity-{next(iter(found.values())).variable}"
-    report.text(" ".join(sentences))
+    verdicts = [f"For {' and for '.join(labels)}, {verdict}" for verdict, labels in alike.items()]
+    report.text(" ".join(verdicts + sentences))
     report.figure(
         name,
         _curves_figure(found, prior),
@@ -73,14 +77,14 @@ def _by_winner(curve: Sensitivity) -> Sensitivity:
     return Sensitivity(curve.variable, table, curve.problems, curve.n_fits)
 
 
-def _verdict(label: str, curve: Sensitivity, prior: str, winner_only: bool) -> str:
+def _verdict(curve: Sensitivity, prior: str, winner_only: bool) -> str:
     (low, high), tried = curve.holds, curve.table.index.to_numpy()
     claim = "the same model leads" if winner_only else "the verdict is the same"
     ends = [f"below {low:.2g}"] * int(low > tried[0]) + [f"above {high:.2g}"] * int(
         high < tried[-1]
     )
     rest = f"and changes {' and '.join(ends)}" if ends else "which is the whole range tried"
-    return f"For {label}, {claim} from {low:.2g} to {high:.2g} times {prior}, {rest}."
+    return f"{claim} from {low:.2g} to {high:.2g} times {prior}, {rest}."
 
 
 def _curves_figure(curves: Mapping[str, Sensitivity], prior: str) -> Figure:
@@ -99,9 +103,8 @@ def _curves_figure(curves: Mapping[str, Sensitivity], prior: str) -> Figure:
         axis.axhspan(-1, 1, color=COLOURS["guide"], alpha=0.15, linewidth=0)
     if low < 10 and high > 60:  # one overwhelming curve must not flatten a close one
         axis.set_yscale("symlog", linthresh=10, linscale=2)
-        axis.set_ylim(
-            min(-1.5, *(1.2 * c.table["log_bf"].min() for c in curves.values())), 2 * high
-        )
+        axis.set_ylim(min(-1.5, 1.2 * axis.dataLim.y0), 2 * high)
+        axis.set_yticks([2, 5], ["2", "5"], minor=True)
     axis.axvline(1, color=COLOURS["guide"], linestyle=":")
     axis.set(xscale="log", xlabel=axis_label(f"factor on {prior}"), ylabel="log Bayes factor")
     axis.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
@@ -119,7 +122,7 @@ def add_cross_validation(report: Report, fits: Mapping[str, Evidence]) -> None:
     table = result.table
     doubts = [problem for problem in result.problems if problem not in comparison.problems]
     report.section("Cross-validation")
-    if table["elpd_loo"].isna().to_numpy().all():
+    if np.isnan(table["elpd_loo"].to_numpy()).all():
         report.text(f"These models have no leave-one-out (LOO) scores. {doubts[0]}")
         return
     report.answer["loo"] = table.drop(columns="log_z").to_dict("index")

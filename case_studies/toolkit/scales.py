@@ -20,16 +20,16 @@ from .terms import NUMPY_MODE
 _STEPS = np.linspace(-3, 3, 61)  # in posterior standard deviations
 
 
-def add_scale_evidence(
-    report: Report, scales: Mapping[str, tuple[pm.Model, Evidence, str]]
-) -> None:
-    """``scales`` gives, for each prior by name, its model, its fit and its positive variable."""
+def add_scale_evidence(report: Report, scales: Mapping[str, tuple[Evidence, str]]) -> None:
+    """``scales`` gives, for each prior by name, its fit and its positive variable."""
     curves = {}
-    for label, (model, fit, name) in scales.items():
-        if name in {variable.name for variable in model.free_RVs}:
+    for label, (fit, name) in scales.items():
+        graph = fit.compiled().graph
+        # An edit may have fixed the scale, or given its prior a parent.
+        if name in graph.free and not graph.free_ancestors(graph.free[name].owner.inputs):
             logs = np.log(fit.idata["posterior"][name].to_numpy())
             values = np.exp(logs.mean() + logs.std() * _STEPS)
-            density: Any = pm.logp(model[name], values)
+            density: Any = pm.logp(graph.free[name], values)
             log_z = -(_STEPS**2) / 2 - density.eval(mode=NUMPY_MODE) - np.log(values)
             curves[label, name] = pd.DataFrame({"value": values, "log_z": log_z - log_z.max()})
     if not curves:

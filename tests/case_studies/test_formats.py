@@ -46,12 +46,14 @@ def test_a_newer_format_is_refused(tmp_path):
         ({}, True, "identical"),
         ({"probability": 0.123}, False, "different"),
         ({"best": "another"}, True, "different"),
-        ({"log_bf": 50.0}, True, "different"),
+        ({"log_bf": 2.3}, True, "equal within the error"),
+        ({"log_bf": 2.6}, True, "different"),
     ],
 )
 def test_a_changed_answer_is_noticed(change, new_version, verdict):
     before, after = read_results(RUN), read_results(RUN)
-    after["answer"] |= change
+    before["answer"] |= {"log_bf": 2.0, "se": 0.1}
+    after["answer"] = before["answer"] | change
     after["provenance"]["versions"] |= {"pymc": "99"} if new_version else {}
     found = compare_results(before, after)
     assert found.verdict == verdict

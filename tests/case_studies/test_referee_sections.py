@@ -1,14 +1,12 @@
 """The shared sections on priors, against closed forms."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
 from bayeszoo.case_studies.toolkit import Report, add_scale_evidence, add_sensitivity
-from bayeszoo.evidence import Sensitivity
+from bayeszoo.evidence import Sensitivity, log_evidence
 from scipy import stats
 
 FACTORS = [0.1, 0.5, 1.0, 2.0, 10.0]
@@ -42,9 +40,10 @@ def test_the_evidence_against_a_scale_has_its_prior_divided_out(noise, fragile):
     variance = 1 / (1 + noise**-2)
     posterior = stats.norm(3 * variance / noise**2, np.sqrt(variance))
     draws = np.exp(posterior.ppf((np.arange(20_000) + 0.5) / 20_000))
-    fit = SimpleNamespace(idata={"posterior": {"scale": xr.DataArray(draws)}})
+    fit = log_evidence(model, "laplace", random_seed=0)
+    fit.idata = {"posterior": {"scale": xr.DataArray(draws)}}  # free of sampling error
     report = Report("", {})
-    add_scale_evidence(report, {"a prior": (model, fit, "scale")})
+    add_scale_evidence(report, {"a prior": (fit, "scale")})
     curve = report.sections[0][1][-1].content
     exact = stats.norm.logpdf(3.0, np.log(curve["value"]), noise)
     np.testing.assert_allclose(curve["log_z"], exact - exact.max(), atol=0.01)
