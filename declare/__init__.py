@@ -1,10 +1,18 @@
 """What a model's author adds to plain PyMC."""
 
+from .convolution import convolve
+from .counts import PoissonGaussian
+from .entropy import entropy_field
 from .intervals import Interval, interval_of, observed_between
 from .marks import likelihood_term, prior_constraint, prior_term, role_of, shared_improper
+from .neighbours import NeighbourField
 
 __all__ = [
     "Interval",
+    "NeighbourField",
+    "PoissonGaussian",
+    "convolve",
+    "entropy_field",
     "interval_of",
     "likelihood_term",
     "observed_between",

@@ -33,6 +33,7 @@ class Refined:
     importance: Estimate
     pareto_shape: float
     undefined_share: float  # of the proposal's draws, at which the model gave NaN
+    stuck: NDArray  # the chains that stayed where the proposal never came
     drift: float  # between early and late states of the chains, in standard errors
 
     @property
@@ -87,7 +88,10 @@ def refine(population: Population, wanted: float, budget: float, monitor: Monito
         if not growth >= 1:
             return result
         states = int(np.ceil(states * growth))
-        if result.bridge.overlap < 0.9 or not result.sound:
+        strays = result.stuck.mean() > 0.002
+        if strays:
+            population.review(result.stuck, result.bridge.log_z)
+        if result.bridge.overlap < 0.9 or strays or not result.sound:
             population.refit(thorough=shortfall > 2 or awkward)
             population.settle(monitor, states // 8)
 
@@ -116,9 +120,12 @@ def _bridge_round(population: Population, draws: int) -> Refined:
     unseen = _unseen_mass(posterior - result.log_z, proposal - result.log_z, shape)
     # Both runs lack the same tail, so this part is counted twice to survive their averaging.
     result = result.widened(lean / 2).widened(np.sqrt(2) * unseen)
+    # Such chains may hold their share of the mass, or none at all.
+    stuck = posterior.min(axis=1) > proposal.max()
+    result = result.widened(-np.sqrt(2) * np.log1p(-min(stuck.mean(), 0.99)))
     share = (target.meter.undefined - undefined) / len(proposal)
     drift = _drift(posterior, result.log_z)
-    return Refined(population, result, importance(proposal), shape, share, drift)
+    return Refined(population, result, importance(proposal), shape, share, stuck, drift)
 
 
 def _unseen_mass(posterior: NDArray, proposal: NDArray, shape: float) -> float:
@@ -152,4 +159,6 @@ def _annealed(plain: Refined, wanted: float, budget: float, monitor: Monitor) ->
     sides = [points[half] for half in halves(len(points))]
     result, forward = annealed_bridge(crossing, sides, wanted, budget, mover.rng, monitor)
     shape = pareto_shape(forward)
-    return Refined(population, result, importance(forward), shape, plain.undefined_share, 0.0)
+    return Refined(
+        population, result, importance(forward), shape, plain.undefined_share, plain.stuck, 0.0
+    )

@@ -157,3 +157,30 @@ def admit(
     arrivals = resample(np.where(np.repeat(kept, each), log_weights, -np.inf), len(particles), rng)
     particles = particles.updated(replaced, drawn[rng.permutation(arrivals)])
     return particles, [mode for mode, keep in zip(candidates, kept, strict=True) if keep]
+
+
+def weigh_strays(
+    target: Target, strays: NDArray, fitted: Mixture, log_z: float
+) -> tuple[NDArray, list[Gaussian]]:
+    """For points that no move can shift: which sit in modes of no weight, and the other modes.
+
+    Tempering leaves particles behind in minor modes, in numbers that have nothing to do with those
+    modes' mass.
+    """
+    weightless, seeds = np.zeros(len(strays), bool), []
+    if target.dimension > DENSE_LIMIT or discrete_axes(target).any():
+        return weightless, seeds
+    metric = fitted.components[int(fitted.weights.argmax())]
+    objective, unplaced = posterior_objective(target, metric), np.ones(len(strays), bool)
+    some = np.unique(np.linspace(0, len(strays) - 1, 2 * _MOST_NEW_MODES).astype(int))
+    tops, heights, _ = climb(objective, strays[some], metric, 40, 0.02)
+    for i, top, height in zip(some, tops, heights + target.log_copies, strict=True):
+        if unplaced[i] and height > fitted.log_density(top[None])[0] + log_z + 2:
+            mode, peaked = local_gaussian(objective, top, metric, rounds=2)
+            inside = peaked & (mode.distances(strays) < 25 + 3 * target.dimension)
+            unplaced &= ~inside
+            if height - mode.log_normaliser < log_z + np.log(_LEAST_SHARE):
+                weightless |= inside
+            elif inside.any():
+                seeds.append(mode)
+    return weightless, seeds

@@ -12,7 +12,7 @@ from .adapter import CompiledModel
 from .batch import in_parallel
 from .gaussian import Gaussian
 from .mixture import fit_mixture
-from .modes import admit, far_points, unexplained_modes, with_a_component_redrawn
+from .modes import admit, far_points, unexplained_modes, weigh_strays, with_a_component_redrawn
 from .monitor import Monitor, stream
 from .moves import Guide, Level, Mover, halves
 from .proposals import best_proposal
@@ -35,6 +35,7 @@ class Population:
     tempering_work: float
     seeds: list[Gaussian] = field(default_factory=list)  # at the modes that tempering missed
     admitted: float = 0.0  # the share of the particles that moved to them
+    reviewed: bool = False
     history: list[Particles] = field(default_factory=list)
     worth: float = 1.0  # the independent draws in one chain's history
 
@@ -73,6 +74,27 @@ class Population:
         for name in names:
             if not monitor.expired:
                 self.particles = self.mover.move(self.particles, name)[0]
+
+    def review(self, stuck: NDArray, log_z: float) -> None:
+        """Restart stuck chains whose mode has no weight, and give the others' modes a component."""
+        rows = np.flatnonzero(stuck)
+        points, fitted = self.particles.points[rows], self.mover.guides[0].mixture
+        weightless, seeds = weigh_strays(self.target, points, fitted, log_z)
+        # Where the tilt is this low, even the whole base would hold a negligible share.
+        weightless |= self.particles.tilt[rows] < log_z - 7
+        # A component as wide as the prior lets chains leave modes too many to fit one by one.
+        wide = Gaussian.diagonal(self.mover.broad.mean, 2 * self.mover.broad.scale)
+        self.seeds = [*self.seeds, *seeds] + [wide] * (not self.reviewed)
+        self.reviewed = True
+        sources = np.arange(len(stuck))
+        for half in halves(len(stuck)):
+            lost, free = (
+                np.intersect1d(rows[weightless], sources[half]),
+                sources[half][~stuck[half]],
+            )
+            if len(free):
+                sources[lost] = self.mover.rng.choice(free, len(lost))
+        self.history, self.particles = [x[sources] for x in self.history], self.particles[sources]
 
     def refit(self, thorough: bool = False) -> None:
         """Fit each half's guide to the other half's history."""

@@ -9,6 +9,7 @@ from bayeszoo.evidence.tempered import by_tempering
 from bayeszoo.inference.adapter import read_model
 from bayeszoo.inference.monitor import monitored
 from bayeszoo.inference.smc import Settings
+from checks import assert_right
 from reference import kinds, suite
 from scipy import stats
 
@@ -31,6 +32,12 @@ def test_a_starved_sampler_is_flagged_whenever_it_is_wrong():
                 wrong += 1
                 assert not fit.reliable
     assert wrong >= 6
+
+
+@pytest.mark.parametrize("seed", [100, 101, 103])
+def test_particles_left_behind_in_aliases_do_not_inflate_the_evidence(seed):
+    model, truth = kinds.periodic(seed)
+    assert_right(log_evidence(model, random_seed=seed), truth)
 
 
 def test_a_time_limit_says_what_was_reached():
