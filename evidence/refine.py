@@ -121,7 +121,7 @@ def _bridge_round(population: Population, draws: int) -> Refined:
     # Both runs lack the same tail, so this part is counted twice to survive their averaging.
     result = result.widened(lean / 2).widened(np.sqrt(2) * unseen)
     # Such chains may hold their share of the mass, or none at all.
-    stuck = posterior.min(axis=1) > proposal.max()
+    stuck = posterior.min(axis=1) > np.partition(proposal, -3)[-3]
     result = result.widened(-np.sqrt(2) * np.log1p(-min(stuck.mean(), 0.99)))
     share = (target.meter.undefined - undefined) / len(proposal)
     drift = _drift(posterior, result.log_z)

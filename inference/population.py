@@ -35,7 +35,6 @@ class Population:
     tempering_work: float
     seeds: list[Gaussian] = field(default_factory=list)  # at the modes that tempering missed
     admitted: float = 0.0  # the share of the particles that moved to them
-    reviewed: bool = False
     history: list[Particles] = field(default_factory=list)
     worth: float = 1.0  # the independent draws in one chain's history
 
@@ -77,23 +76,16 @@ class Population:
 
     def review(self, stuck: NDArray, log_z: float) -> None:
         """Restart stuck chains whose mode has no weight, and give the others' modes a component."""
-        rows = np.flatnonzero(stuck)
-        points, fitted = self.particles.points[rows], self.mover.guides[0].mixture
-        weightless, seeds = weigh_strays(self.target, points, fitted, log_z)
-        # Where the tilt is this low, even the whole base would hold a negligible share.
-        weightless |= self.particles.tilt[rows] < log_z - 7
-        # A component as wide as the prior lets chains leave modes too many to fit one by one.
-        wide = Gaussian.diagonal(self.mover.broad.mean, 2 * self.mover.broad.scale)
-        self.seeds = [*self.seeds, *seeds] + [wide] * (not self.reviewed)
-        self.reviewed = True
         sources = np.arange(len(stuck))
-        for half in halves(len(stuck)):
-            lost, free = (
-                np.intersect1d(rows[weightless], sources[half]),
-                sources[half][~stuck[half]],
-            )
-            if len(free):
-                sources[lost] = self.mover.rng.choice(free, len(lost))
+        for half, guide in zip(halves(len(stuck)), self.mover.guides, strict=True):
+            rows, free = sources[half][stuck[half]], sources[half][~stuck[half]]
+            if len(rows) and len(free):
+                strays = self.particles[rows]
+                weightless, seeds = weigh_strays(self.target, strays.points, guide.mixture, log_z)
+                # Where the tilt is this low, even the whole base would hold a negligible share.
+                weightless |= strays.tilt < log_z - 7
+                sources[rows[weightless]] = self.mover.rng.choice(free, weightless.sum())
+                self.seeds = [*self.seeds, *seeds]
         self.history, self.particles = [x[sources] for x in self.history], self.particles[sources]
 
     def refit(self, thorough: bool = False) -> None:
