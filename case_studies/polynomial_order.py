@@ -12,6 +12,7 @@ from .polynomial_exact import (
     CLEAR_ODDS,
     DIVISORS,
     USUAL_HIGHEST,
+    Projection,
     exact_ladder,
     overfitting_rates,
     teaching_points,
@@ -122,4 +123,10 @@ def _highest_degree(
             "less than the number of distinct values of x."
         )
     best = int(exact_ladder(series.x, series.y, sigma, limit, width, factor_range).argmax())
+    scatter = np.sqrt(Projection.of(series.x, series.y, sigma, best).chi_squared / sigma.size)
+    if factor_range and scatter < factor_range[0]:
+        raise InputError(
+            f"The points lie on a polynomial of degree {best} to a millionth of their spread, so "
+            "there is no noise to fit. Give error bars, as a third entry of --columns."
+        )
     return asked or min(limit, max(USUAL_HIGHEST, best + 2))

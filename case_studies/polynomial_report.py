@@ -123,11 +123,6 @@ def _warn(report: Report, found: Findings) -> None:
                 f"The sampled log evidence of degree {wrong.argmax()} is {gaps[wrong][0]:.2g} from "
                 f"the closed form, {ladder.exact[wrong][0]:.3f}. Trust the closed form."
             )
-    if main.factor_range and np.quantile(main.factor, 0.05) < 1.5 * main.factor_range[0]:
-        report.warn(
-            "The points lie on the curve to a millionth of their spread, which is the least noise "
-            "that the prior allows. Give error bars, as a third entry of --columns."
-        )
 
 
 def _odds_section(report: Report, ladder: Ladder) -> None:

@@ -76,8 +76,8 @@ def experiment(iterations: int, alpha: float) -> tuple[Figure, str]:
     pictures = {
         "Truth": truth,
         "Data": scene().data,
-        f"Richardson-Lucy, {iterations}": images[iterations - 1],
-        f"Entropy, alpha {alpha:g}": restored(alpha)[1],
+        "Richardson-Lucy": images[iterations - 1],
+        "Maximum entropy": restored(alpha)[1],
     }
     for axis, (title, picture) in zip(axes[0], pictures.items(), strict=True):
         axis.imshow(picture, cmap="magma", vmin=0, vmax=1.2 * truth.max(), origin="lower")

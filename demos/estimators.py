@@ -25,7 +25,7 @@ with app.setup:
     }
     LESSON = Lesson(
         "The estimators",
-        "Is a zero? Each method estimates the same Bayes factor, which is known exactly. Laplace "
+        "Each method estimates the Bayes factor against a = 0, which is known exactly. Laplace "
         "fits one Gaussian. Savage-Dickey reads the posterior's height at zero. Tempering and "
         "nested sampling walk in from the prior, and count only what they meet. Hollow marks "
         "are the textbook forms, and filled marks have this library's checks and repairs.",

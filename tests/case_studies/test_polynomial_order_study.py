@@ -83,6 +83,7 @@ def test_a_ladder_that_is_too_short_says_so(tmp_path):
     [
         ([1, 2, 3], [1, 4, 2], {}, "needs 4"),
         ([1, 2, 3, 4], [5, 5, 5, 5], {}, "the same"),
+        ([1, 2, 3, 4, 5], [1, 4, 9, 16, 25], {}, "degree 2 to a millionth"),
         ([1, 2, 3, 4], [1, 4, 2, 3], {"max_degree": 3}, "at most 2"),
     ],
 )
