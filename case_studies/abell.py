@@ -7,7 +7,7 @@ import numpy as np
 
 from ..data import InputError
 from ..data.catalogues import Catalogue, read_catalogue
-from ..evidence import Evidence, bayes_factor
+from ..evidence import Evidence, Sensitivity, bayes_factor
 from ..models import abell_simulator as simulator
 from ..models.abell import Grid, MapPrior, Profile, Shapes, free_form, haloes
 from ..models.lensing import Lens
@@ -88,6 +88,7 @@ def analyse(options: Options, run: Run) -> Report:
             signs={_combined(options.negate, which): score for which, score in signs.items()},
             b_mode=shear_tools.b_mode_ratio(shapes, grid, 2 * grid.pixel, run.rng("B modes")),
             ladder=ladder,
+            sensitivity=_vary_halo_prior(ladder, run),
             places=peaks | claims,
             claims=_test_claims(cells, lens, profile, peaks, claims, run) if claims else {},
         )
@@ -109,6 +110,22 @@ def _count_haloes(
         if best_count < count:
             break
     return ladder
+
+
+def _vary_halo_prior(
+    ladder: dict[tuple[Profile, int], Evidence], run: Run
+) -> dict[str, Sensitivity | None]:
+    """The best model over the next. Past two haloes a refit is too slow, so the profiles alone."""
+    ranked = sorted(ladder, key=lambda key: -ladder[key].log_z)
+    if any(count > 2 for _, count in ranked[:2]):
+        ranked = [key for key in ranked if key[1] == 1]
+    if len(ranked) < 2:
+        return {}
+    best, rival = ranked[:2]
+    size = "mass" if best[0] == "nfw" else "dispersion"
+    label = " over ".join(f"{profile} x {count}" for profile, count in (best, rival))
+    factors = (0.5, 0.7, 1.4, 2)
+    return {label: run.sensitivity(ladder[best], ladder[rival], size, factors, 3 * _HALO_SE)}
 
 
 type Places = dict[str, tuple[float, float]]

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
 from ..data.catalogues import Catalogue
-from ..evidence import BayesFactor, Evidence, bayes_factor
+from ..evidence import BayesFactor, Evidence, Sensitivity, bayes_factor
 from ..models.abell import DEFAULT_LEVEL, MapPrior, Profile
 from ..models.abell_simulator import SimulatedCluster
 from .mass_map import APERTURE, MassMap
@@ -19,6 +19,8 @@ from .toolkit import (
     COLOURS,
     FitCheck,
     Report,
+    add_scale_evidence,
+    add_sensitivity,
     axis_label,
     new_figure,
     plural,
@@ -59,6 +61,7 @@ class LensResult:
     ladder: dict[tuple[Profile, int], Evidence]
     places: dict[str, tuple[float, float]]
     claims: dict[str, Claim]
+    sensitivity: dict[str, Sensitivity | None]
 
     @property
     def shown(self) -> MassMap:
@@ -93,8 +96,15 @@ def lens_report(result: LensResult) -> Report:
         report.warn("The shear shows no clear cluster, so this map is mostly its prior.")
     _add_maps(report, result)
     _add_masses(report, result)
+    scales = {
+        f"{NAMES[prior]} map": (fit, "alpha" if prior == "maxent" else "length")
+        for prior, fit in result.fits.items()
+    }
+    add_scale_evidence(report, scales)
     if result.ladder:
         _add_haloes(report, result)
+        prior = "the width of the prior on a halo's size"
+        add_sensitivity(report, result.sensitivity, prior, winner_only=True)
     if result.claims:
         _add_claims(report, result)
     report.section("Signs and B modes")

@@ -13,7 +13,7 @@ from scipy import ndimage
 from ..evidence import BayesFactor, Evidence
 from ..models.saturn import Detector, Noise, Prior
 from .restoration import HALF_WIDTH_90, Restoration, rmse
-from .toolkit import COLOURS, Report, new_figure, with_error
+from .toolkit import COLOURS, Report, add_scale_evidence, new_figure, with_error
 
 NAMES = {"edges": "edge-keeping", "smooth": "smooth", "maxent": "maximum-entropy"}
 
@@ -113,6 +113,11 @@ def image_report(result: ImageResult) -> Report:
         report.warn("Over 2% of the pixels are masked. If --mask did not do that, check the PSF.")
     _add_pictures(report, result, residuals)
     _add_evidence(report, result)
+    scales = {
+        f"{NAMES[prior]} prior": (fit, "alpha" if prior == "maxent" else "scale")
+        for prior, fit in result.fits.items()
+    }
+    add_scale_evidence(report, scales)
     report.section("The model")
     report.model(result.model)
     return report

@@ -223,7 +223,7 @@ class Run:
 
     def keep_draws(self, name: str, idata: Any) -> None:
         """Save draws that did not come from ``fit``."""
-        content = idata.to_netcdf(engine="h5netcdf")  # HDF5 itself crashes on a full disk
+        content = bytes(idata.to_netcdf(engine="h5netcdf"))  # HDF5 itself crashes on a full disk
         self.folder.new_file("draws", name, ".nc").write_bytes(content)
 
     def output_file(self, name: str) -> Path:
