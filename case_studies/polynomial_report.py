@@ -121,7 +121,8 @@ def _warn(report: Report, found: Findings) -> None:
         if (wrong := gaps > _DISAGREEMENT * ladder.column("se") + _QUADRATURE_ERROR).any():
             report.warn(
                 f"The sampled log evidence of degree {wrong.argmax()} is {gaps[wrong][0]:.2g} from "
-                f"the closed form, {ladder.exact[wrong][0]:.3f}. Trust the closed form."
+                f"the closed form, {ladder.exact[wrong][0]:.3f}. Trust the closed form, unless "
+                "you have edited the model."
             )
 
 
