@@ -48,7 +48,7 @@ class WindowResult:
 
     @property
     def span(self) -> str:
-        return f"{self.series.x[0]:.5g} to {self.series.x[-1]:.5g}"
+        return f"{self.series.x[0]:.8g} to {self.series.x[-1]:.8g}"
 
 
 def line_report(series: Series, windows: list[WindowResult], *, limit_chosen: bool) -> Report:
@@ -157,7 +157,7 @@ def _warn(report: Report, lines: pd.DataFrame, windows: list[WindowResult]) -> N
                 "probability is overstated. Raise --max-lines, or check the line shape."
             )
     for flag in dict.fromkeys(filter(None, lines["flag"])):
-        places = [f"{position:.5g}" for position in lines.loc[lines["flag"] == flag, "position"]]
+        places = [f"{position:.8g}" for position in lines.loc[lines["flag"] == flag, "position"]]
         report.warn(
             f"Doubtful {'line' if len(places) == 1 else 'lines'} at {', '.join(places)}: {flag}. "
             "Such a line may stand in for the background, the line shape or a bad point."

@@ -32,6 +32,10 @@ def _mixed(
     for name, count in zip(comparison.fits, counts, strict=True):
         if count:
             own = draws_of(name)
+            if parts and not join and set(own) != set(parts[0]):
+                raise ValueError(
+                    f"The models predict {list(parts[0])} and {list(own)}. Use the same names."
+                )
             size = own.sizes.get("draw", 1)
             own = own if "draw" in own.dims else own.expand_dims("draw")
             own = own.isel(draw=rng.choice(size, count, replace=count > size))
@@ -77,6 +81,10 @@ def average_parameters(
     for variable in chosen:
         if not any(variable in posterior for posterior in posteriors.values()):
             raise ValueError(f"No model has a variable '{variable}'.")
+        if len({p[variable].dims for p in posteriors.values() if variable in p}) > 1:
+            raise ValueError(
+                f"'{variable}' must have the same dimensions in each model that has it."
+            )
         if variable not in everywhere and absent is None:
             raise ValueError(
                 f"Not every model has all of '{variable}'. Give its value there as absent=."
@@ -100,7 +108,11 @@ def average_parameters(
 
 
 def _labels(posterior: xr.Dataset, variable: Any) -> list[Any]:
-    return [(dim, list(posterior[dim].values)) for dim in posterior[variable].dims if dim != "draw"]
+    return [
+        (dim, set(posterior[dim].values.tolist()))
+        for dim in posterior[variable].dims
+        if dim != "draw"
+    ]
 
 
 def average_predictions(
@@ -125,6 +137,8 @@ def average_predictions(
             )
         fit = comparison.fits[name]
         model = fit.compiled()
+        if not model.graph.observed:
+            raise ValueError(f"'{name}' has no observed variable to predict.")
         values, count = pooled_values(model, fit.idata)
         data = simulated_observations(model, values, count if values else draws, rng)
         return labelled(model.graph, data, ["draw"]).drop_vars("draw")
@@ -156,7 +170,7 @@ def _features(comparison: Comparison) -> dict[str, list[Any]]:
         for variable in graph.free:
             dims = graph.dims.get(variable, [])
             labels = graph.coords.get(dims[0], ()) if len(dims) == 1 else ()
-            for feature in [f"{variable}[{label}]" for label in labels] or [variable]:
+            for feature in [variable, *(f"{variable}[{label}]" for label in labels)]:
                 having.setdefault(feature, []).append(name)
     return {
         feature: names for feature, names in having.items() if len(names) < len(comparison.fits)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ..inference.adapter import CompiledModel
 from ..inference.adapter.edits import pointwise_likelihood
 from ..inference.draws import pooled_values
 from .comparison import Comparison
@@ -43,6 +44,17 @@ class CrossValidation(Tabled):
         return f"LOO ranks '{by_loo}' first, and the evidence '{by_evidence}'"
 
 
+def _has_moving_support(model: CompiledModel, values: dict[str, Any]) -> bool:
+    """Whether some observation becomes impossible a little outside the posterior."""
+    if not model.dimension:
+        return False
+    rng = np.random.default_rng(0)
+    points = model.points_of({name: x[:200] for name, x in values.items()}, rng)
+    wider = points + 2 * (points - points.mean(axis=0))
+    terms = model.terms(wider)
+    return bool((np.isfinite(terms.prior) & (terms.likelihood == -np.inf)).any())
+
+
 def _scores(fit: Evidence) -> tuple[Any, float] | str:
     """Each observation's score and the worst Pareto shape, or why there are none."""
     from arviz_stats.loo import loo  # over a second to import
@@ -50,10 +62,14 @@ def _scores(fit: Evidence) -> tuple[Any, float] | str:
     model = fit.compiled()
     if model.graph.likelihood_terms or fit.log_z == -np.inf:
         return "its likelihood is not a product over observed values"
+    if model.structure.held and any(model.structure.shapes[x] for x in model.structure.held):
+        return "its observations have discrete labels. Write it with pm.Mixture"
     values, count = pooled_values(model, fit.idata)
     if count * fit.basis.observations > _MOST_NUMBERS:
         return f"its draws times its observations exceed {_MOST_NUMBERS:,}"
-    parts = pointwise_likelihood(model, values, count).values()
+    if _has_moving_support(model, values):
+        return "the range of its data depends on a parameter, which LOO's weights cannot see"
+    parts = [part for _, part in sorted(pointwise_likelihood(model, values, count).items())]
     pointwise = np.hstack([part.reshape(count, -1) for part in parts])
     if pointwise.shape[1] < 2:
         return "its data form a single observation"
@@ -63,9 +79,12 @@ def _scores(fit: Evidence) -> tuple[Any, float] | str:
     group = xr.Dataset({"y": (["chain", "draw", "row"], pointwise[None][..., varies])})
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the Pareto shape is reported below
-        result: Any = loo(
-            xr.DataTree.from_dict({"log_likelihood": group}), pointwise=True, reff=0.7
-        )
+        try:
+            result: Any = loo(
+                xr.DataTree.from_dict({"log_likelihood": group}), pointwise=True, reff=0.7
+            )
+        except ValueError as error:
+            return f"ArviZ cannot smooth its weights ({error})"
     scores[varies] = result.elpd_i.values
     return scores, float(result.pareto_k.max())
 

@@ -16,10 +16,11 @@ import numpy as np
 import pymc as pm
 
 from ..inference import EvidenceError
-from ..inference.adapter import ModelGraph, Potentials, read_model
+from ..inference.adapter import ModelGraph, Potentials, compile_graph, read_model
 from ..inference.adapter.edits import constrained
 from ..inference.monitor import Seed, entropy_of
 from .api import refit
+from .nulls import index_of
 from .ratio import BayesFactor, ratio_of
 
 type Statement = str | Callable[[Mapping[str, Any]], Any]
@@ -47,12 +48,10 @@ def _parsed(text: str, graph: ModelGraph) -> Any:
     """Comparisons and arithmetic only. The text is never run as code."""
     variables = graph.free | graph.deterministics
 
-    def index(name: str, axis: int, node: ast.expr) -> int:
-        label, dims = ast.unparse(node).strip("'\""), graph.dims.get(name, [])
-        labels = [str(x) for x in graph.coords.get(dims[axis], ())] if axis < len(dims) else []
-        if label not in labels and not re.fullmatch(r"-?\d+", label):
-            raise EvidenceError(f"'{name}' has no element '{label}'.")
-        return labels.index(label) if label in labels else int(label)
+    def index(name: str, parts: list[ast.expr]) -> tuple[int, ...]:
+        model, rng = compile_graph(graph), np.random.default_rng(0)
+        shape = model.values(model.draw(1, rng), rng)[name].shape[1:]
+        return index_of(graph, name, shape, [ast.unparse(part) for part in parts])
 
     def build(node: ast.expr) -> Any:
         match node:
@@ -62,7 +61,7 @@ def _parsed(text: str, graph: ModelGraph) -> Any:
                 return variables[name]
             case ast.Subscript(value=ast.Name(id=name), slice=inside) if name in variables:
                 parts = inside.elts if isinstance(inside, ast.Tuple) else [inside]
-                return variables[name][tuple(index(name, *pair) for pair in enumerate(parts))]
+                return variables[name][index(name, parts)]
             case ast.Call(func=ast.Name(id=name), args=[argument]) if name in _FUNCTIONS:
                 return _FUNCTIONS[name](build(argument))
             case ast.UnaryOp(op=op, operand=operand) if type(op) in _OPERATORS:
@@ -119,14 +118,16 @@ def hypothesis(
         rival = graph
     else:
         rival = constrained(
-            graph, ~condition if against == "complement" else _condition(against, graph)
+            graph,
+            "the rival hypothesis",
+            ~condition if against == "complement" else _condition(against, graph),
         )
     first = f"'{statement}'" if isinstance(statement, str) else "the hypothesis"
     names = {"complement": "its complement", "unrestricted": "the unrestricted model"}
     second = (
         names.get(against, f"the rival '{against}'") if isinstance(against, str) else "its rival"
     )
-    graphs = {first: constrained(graph, condition), second: rival}
+    graphs = {first: constrained(graph, "the hypothesis", condition), second: rival}
     each = target_se / np.sqrt(2)
     return ratio_of(
         {name: refit(x, each, [*entropy, i]) for i, (name, x) in enumerate(graphs.items())}

@@ -50,22 +50,30 @@ def read_element(model: CompiledModel, text: str) -> tuple[str, tuple[int, ...]]
         raise EvidenceError(
             f"'{name}' is not one of the model's free variables, {list(graph.free)}."
         )
-    shape, dims = model.structure.shapes[name], graph.dims.get(name, [])
+    shape = model.structure.shapes[name]
     parts = [] if match is None else [match[2]] if len(shape) == 1 else match[2].split(",")
+    return name, index_of(graph, name, shape, parts)
+
+
+def index_of(
+    graph: ModelGraph, name: str, shape: tuple[int, ...], parts: list[str]
+) -> tuple[int, ...]:
+    """Each part is a label, or a position if the labels are not themselves numbers."""
     if len(parts) > len(shape):
-        raise EvidenceError(f"'{text}' has too many indices for '{name}', of shape {shape}.")
-    index = []
+        raise EvidenceError(f"{parts} are too many indices for '{name}', of shape {shape}.")
+    index, dims = [], graph.dims.get(name, [])
     for axis, part in enumerate(part.strip().strip("'\"") for part in parts):
         labels = [str(x) for x in graph.coords.get(dims[axis], ())] if axis < len(dims) else []
-        position = int(part) if re.fullmatch(r"-?\d+", part) else None
-        if part in labels:  # a label wins, as it does in ArviZ's summaries
+        numbered = any(label.isdigit() for label in labels)
+        position = int(part) if re.fullmatch(r"-?\d+", part) and not numbered else None
+        if part in labels:
             index.append(labels.index(part))
         elif position is not None and -shape[axis] <= position < shape[axis]:
             index.append(position)
         else:
             choices = labels or f"0 to {shape[axis] - 1}"
             raise EvidenceError(f"'{name}' has no element '{part}'. Its elements are {choices}.")
-    return name, tuple(index)
+    return tuple(index)
 
 
 def _refuse_outside_prior(model: CompiledModel, held: Held) -> None:

@@ -69,7 +69,9 @@ def prior_mass(
             found = integrate_exactly(prior)
     except NoSupportError as error:
         names = ", ".join(map(repr, [*graph.prior_terms, *unknown]))
-        raise EvidenceError(f"The prior has no mass that {names} allows. {error}") from error
+        raise EvidenceError(
+            f"The prior has no mass, or too little to find, that {names} allows. {error}"
+        ) from error
     if found.estimate.log_z == -np.inf:
         raise EvidenceError(f"The prior terms {list(graph.prior_terms)} rule out every value.")
     if suspects and found.estimate.se == np.inf and not monitor.expired:

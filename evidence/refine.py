@@ -85,7 +85,8 @@ def refine(population: Population, wanted: float, budget: float, monitor: Monito
             4 if awkward and states < _LONG_CHAINS else np.clip(1.2 * shortfall, 1.5, 4),
             (limit - meter.work) / (meter.work - before),
         )
-        if not growth >= 1:
+        hopeless = rounds > 3 and result.bridge.crossings < 10
+        if hopeless or not growth >= 1:
             return result
         states = int(np.ceil(states * growth))
         strays = result.stuck.mean() > 0.002

@@ -177,7 +177,8 @@ class Evidence(Verdict):
         tree.attrs["bayeszoo"] = json.dumps(summary, default=_plain)
         partial = Path(f"{path}.{os.getpid()}.partial")
         try:
-            tree.to_netcdf(partial, engine="h5netcdf")
+            # Built in memory, since HDF5 crashes the process when its own write fails.
+            partial.write_bytes(bytes(tree.to_netcdf(engine="h5netcdf")))
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

@@ -18,11 +18,11 @@ import pymc as pm
 from numpy.typing import NDArray
 
 from ..inference import EvidenceError
-from ..inference.adapter import audit, compile_graph
+from ..inference.adapter import CompiledModel, audit, compile_graph
 from ..inference.adapter.edits import has_width, log_prior_at, widened
 from ..inference.draws import pooled_values
 from ..inference.mixture import log_sum_exp
-from ..inference.monitor import Monitor, Seed, entropy_of
+from ..inference.monitor import Monitor, Seed, entropy_of, stream
 from .api import refit
 from .bridge import pareto_shape
 from .nulls import read_element
@@ -34,6 +34,8 @@ from .tempered import by_tempering
 
 # A prior's width is seldom known to better than this factor, either way.
 _PLAUSIBLE = 3.0
+_ABOVE_ONE = np.array([1.25, 1.5, 2, 2.5, 3, 4, 5, 6.5, 8, 10])
+_DEFAULT_FACTORS = np.r_[1 / _ABOVE_ONE, _ABOVE_ONE]
 
 
 @dataclass(repr=False, eq=False)
@@ -44,6 +46,7 @@ class Sensitivity(Tabled):
     table: pd.DataFrame
     problems: list[str]
     n_fits: int
+    notes: Sequence[str] = ()
 
     @property
     def holds(self) -> tuple[float, float]:
@@ -59,7 +62,7 @@ class Sensitivity(Tabled):
     def fragile(self) -> bool:
         """Whether the conclusion changes within a factor of three of the width as written."""
         factors, (low, high) = self.table.index.to_numpy(), self.holds
-        near = factors[np.abs(np.log(factors)) <= np.log(_PLAUSIBLE)]
+        near = factors[np.abs(np.log(factors)) <= np.log(_PLAUSIBLE) + 1e-9]
         return bool(near.min() < low or near.max() > high)
 
     def plot(self, ax: Any = None) -> Any:
@@ -77,20 +80,42 @@ class Sensitivity(Tabled):
         return f"The conclusion holds for {span}{turns}"
 
 
+def _elements(model: CompiledModel, variable: str) -> tuple[str, NDArray]:
+    if variable in model.graph.named_data:
+        return variable, np.array(True)
+    name, index = read_element(model, variable)
+    mask = np.zeros(model.structure.shapes[name] if index else (), bool)
+    mask[index] = True
+    return name, mask
+
+
+def _valid(fit: Evidence, variable: str, factors: NDArray) -> NDArray:
+    """A wider uniform prior may reach values, such as a negative scale, that the model forbids."""
+    graph, (name, mask) = fit.compiled().frozen_graph(), _elements(fit.compiled(), variable)
+
+    def is_valid(factor: float) -> bool:
+        edited = compile_graph(widened(graph, name, np.where(mask, factor, 1.0)))
+        try:
+            audit(edited)
+        except EvidenceError:
+            return False
+        return True
+
+    all_valid = is_valid(factors[0]) and is_valid(factors[-1])
+    return np.array([all_valid or factor == 1 or is_valid(factor) for factor in factors])
+
+
 class _Curve:
     """One model's log evidence at every factor."""
 
     def __init__(self, fit: Evidence, variable: str, factors: NDArray, entropy: list[int]) -> None:
         model = fit.compiled()
         graph, self.entropy = model.frozen_graph(), entropy
-        name, mask = variable, np.array(True)
-        if variable not in graph.named_data:
-            name, index = read_element(model, variable)
-            mask = np.zeros(model.structure.shapes[name], bool) if index else mask
-            mask[index] = True
+        name, mask = _elements(model, variable)
         self.graphs = [widened(graph, name, np.where(mask, x, 1.0)) for x in factors]
         self.models = [compile_graph(edited) for edited in self.graphs]
-        audit(self.models[-1])
+        # A width widens as it grows. A pm.Data may be a precision, or a lower bound.
+        self.ends = [len(factors) - 1] if name in graph.free else [0, len(factors) - 1]
         self.changed = [name] if name in graph.free else [*graph.free, *graph.prior_terms]
         # Reweighting needs true draws with free labels, and data that the edit leaves alone.
         sorted_labels = mask.ndim > 0 and fit.diagnostics.get("label_orders", 1) > 1
@@ -103,10 +128,9 @@ class _Curve:
     def wanted(self, target_se: float) -> list[int]:
         """Reweight, and return the factors to fit next."""
         last = len(self.graphs) - 1
-        if not self.reweighs or last not in self.fits:
-            missing = [i for i in range(last + 1) if i not in self.fits]
-            if missing:
-                return [last] if self.reweighs else missing
+        required = self.ends if self.reweighs else range(last + 1)
+        if missing := [i for i in required if i not in self.fits]:
+            return missing
         sound = self._reweigh(target_se) if self.reweighs else np.ones(last + 1, bool)
         for i, fit in self.fits.items():
             self.log_z[i], self.se[i], sound[i] = fit.log_z, fit.se, True
@@ -142,7 +166,21 @@ class _Curve:
             pareto_shape(x) < 0.7 or w.max() < 3e-3
             for x, w in zip(log_weights, weights, strict=True)
         ]
-        return (self.se <= target_se) & tails
+        return (self.se <= target_se) & tails & self._covered(list(fits))
+
+    def _covered(self, fitted: list[int]) -> NDArray:
+        """No weight can show values that a prior allows and that every fitted prior forbids."""
+        if len(self.ends) == 1:
+            return np.ones(len(self.models), bool)
+        rng, covered = stream(self.entropy, 0), []
+        for model in self.models:
+            values = model.values(model.draw(300, rng), rng)
+            own, *others = (
+                log_prior_at(x, values, self.changed) > -np.inf
+                for x in (model, *(self.models[i] for i in fitted))
+            )
+            covered.append((np.any(others, axis=0) | ~own).all())
+        return np.array(covered)
 
 
 def prior_sensitivity(
@@ -162,12 +200,20 @@ def prior_sensitivity(
     prior uses. It changes in each model that has it. ``factors`` multiply its width, and run from a
     tenth to ten by default. Fits may stand for the models.
     """
-    grid = np.logspace(-1, 1, 21).round(12) if factors is None else np.asarray(factors, float)
+    grid = _DEFAULT_FACTORS if factors is None else np.asarray(factors, float)
     if grid.ndim != 1 or not ((grid > 0) & (grid < np.inf)).all():
         raise ValueError("factors must be a list of positive numbers.")
     grid, entropy = np.union1d(grid, [1.0]), entropy_of(random_seed)
     models = {"the first model": model_a, "the second model": model_b}
     fits = fit_all(models, entropy, executor, target_se=target_se / 2, **options)
+    valid = np.ones(len(grid), bool)
+    for fit in (fit for fit in fits.values() if _has(fit, variable)):
+        valid &= _valid(fit, variable, grid)
+    left_out = ", ".join(f"{factor:.3g}" for factor in grid[~valid])
+    notes = [
+        f"Left out, as they would let '{variable}' make the model invalid: {left_out}."
+    ] * bool(left_out)
+    grid = grid[valid]
     curves = {
         name: _Curve(fit, variable, grid, [*entropy, 1, side])
         for side, (name, fit) in enumerate(fits.items())
@@ -198,7 +244,9 @@ def prior_sensitivity(
         },
         index=pd.Index(grid, name="factor"),
     )
-    return Sensitivity(variable, table, problems, sum(len(curve.fits) for curve in curves.values()))
+    return Sensitivity(
+        variable, table, problems, sum(len(curve.fits) for curve in curves.values()), notes
+    )
 
 
 def _has(fit: Evidence, variable: str) -> bool:

@@ -256,6 +256,7 @@ def _errors(iteration: Iteration, path: Path) -> dict:
     noise = scatter(model, last) if model.simulated else None
     observed -= noise.of_draws if noise else 0.0
     shares, covariance = _covariance(model, observed, complete)
+    _refuse_runaways(model, last, covariance)
     gradient = model.q(last.point, last)[1]
     if noise:
         sticking = np.diag(noise.of_mean) * model.simulated_nodes(last)[0].chains
@@ -287,6 +288,22 @@ def _errors(iteration: Iteration, path: Path) -> dict:
         "missing_information": float(max(1 - shares[0], 0.0)),
         "missing_by_parameter": {n: 1 - (if_complete[n] / x) ** 2 for n, x in errors.items()},
     }
+
+
+def _refuse_runaways(model: Incomplete, last: Expectation, covariance: NDArray) -> None:
+    """Behind a log or logit link, the likelihood can rise for ever and look flat enough to stop.
+
+    The sign is a huge standard error, one of which away the Q function has not fallen.
+    """
+    errors, top = np.sqrt(np.diag(covariance)), model.q(last.point, last)[0]
+    for axis in np.flatnonzero(errors > 30 * np.abs(last.point)):
+        step = covariance[axis] / errors[axis]
+        falls = [top - model.q(last.point + sign * step, last)[0] for sign in (1, -1)]
+        if not min(np.nan_to_num(falls)) > 1e-3:
+            raise StepError(
+                f"The likelihood keeps rising as '{model.owners[axis]}' runs off to infinity, as "
+                "with separated or wholly censored data. Use objective='map'."
+            )
 
 
 def _inverse(information: NDArray) -> NDArray:

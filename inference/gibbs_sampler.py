@@ -26,6 +26,7 @@ from .monitor import Monitor, Seed, entropy_of, monitored, stream
 
 PROBES = 32
 _MOST_STORED = 5e8  # numbers, which is 4 GB
+_MOST_INDICATORS = 20  # more discrete values than this are labels, which are often certain
 _WORST_R_HAT, _FEWEST_TO_JUDGE, _MOST_JUDGED = 1.05, 100, 50
 
 
@@ -208,7 +209,8 @@ class Gibbs:
             name: np.moveaxis(x, -1, 0).reshape(chains, draws, *x.shape[:-1])
             for name, x in flat.items()
         }
-        problems = _disagreements({name: arrays[name] for name in self.updates})
+        sampled = {name: arrays[name] for name in self.updates}
+        problems = _disagreements(sampled) + _dead_ends(sampled)
         for problem in problems:
             warnings.warn(problem, ConvergenceWarning, stacklevel=2)
         graph = self.joint.graph
@@ -256,6 +258,24 @@ def _disagreements(arrays: Mapping[str, NDArray]) -> list[str]:
         "and draws. If the model has exchangeable labels, chains may only have named them "
         "differently; if variables are tightly coupled, use sample()."
     ]
+
+
+def _dead_ends(arrays: Mapping[str, NDArray]) -> list[str]:
+    """What R-hat cannot see, since it afflicts every chain alike."""
+    problems = []
+    for name, x in arrays.items():
+        if x.dtype.kind == "f" and np.mean((np.abs(x) < 1e-290) | (np.abs(x - 1) < 3e-16)) > 1e-3:
+            problems.append(
+                f"Draws of '{name}' round to 0 or 1, which biases whatever its prior depends on. "
+                "Use sample(), which works in logarithms."
+            )
+        few = x.shape[1] >= _FEWEST_TO_JUDGE and x[0, 0].size <= _MOST_INDICATORS
+        if x.dtype.kind != "f" and few and (np.ptp(x, axis=(0, 1)) == 0).any():
+            problems.append(
+                f"Some or all of '{name}' never changed. It is either certain, or trapped by the "
+                "variables that it is coupled to. Check with sample(method='smc')."
+            )
+    return problems
 
 
 def gibbs(

@@ -88,6 +88,30 @@ def with_a_component_redrawn(
     return points
 
 
+def ceiling_of(target: Target, points: NDArray) -> NDArray:
+    """Coordinates at which a positive variable is a million times its largest likely value.
+
+    Searches stop there. Further out, a term such as gammaln(n + size) - gammaln(size) loses n to
+    rounding, and the density can be far too high while looking smooth.
+    """
+    model = target.model
+    top = np.nan_to_num(np.vstack([points, model.draw(200, np.random.default_rng(0))])).max(axis=0)
+    values, ceiling = model.free_values(np.array([top, top + 1])), np.full(len(top), np.inf)
+    for name, block in model.blocks.items():
+        if block.bounded and block.shape == values[name].shape[1:]:
+            slope = np.diff(np.log(np.abs(values[name])), axis=0).ravel()
+            ceiling[block.columns] = np.where(slope > 0, top[block.columns] + 14 / slope, np.inf)
+    return ceiling
+
+
+def capped(objective: Objective, ceiling: NDArray) -> Objective:
+    def below(points: NDArray) -> tuple[NDArray, NDArray]:
+        values, gradient = objective(points)
+        return np.where((points > ceiling).any(axis=1), -np.inf, values), gradient
+
+    return below
+
+
 def typical_log_z(particles: Particles, fitted: Mixture) -> float:
     """The evidence of the region that the particles cover, roughly."""
     return float(np.median(particles.log_density - fitted.log_density(particles.points)))
@@ -100,13 +124,14 @@ def unexplained_modes(
     if discrete_axes(target).all():
         return []
     metric = continuous_metric(target, particles.points)
-    objective = posterior_objective(target, metric)
+    ceiling = ceiling_of(target, particles.points)
+    objective = capped(posterior_objective(target, metric), ceiling)
     iterations = 15 if target.model.calls_python else 60 if target.folds else 30
     if outposts is not None:
         # Where data and prior conflict, the main mode can lie beyond any draw from the prior.
         outposts = outposts[:: 1 + target.model.calls_python]
         leads = np.vstack([scouts[:: -max(1, len(scouts) // 3)], outposts])
-        data_alone = posterior_objective(target, metric, prior=False)
+        data_alone = capped(posterior_objective(target, metric, prior=False), ceiling)
         scouts = np.vstack(
             [scouts, outposts, climb(data_alone, leads, metric, iterations, 1e-5)[0]]
         )
@@ -144,7 +169,8 @@ def admit(
     new = proposal.log_density(drawn.points) + np.log(len(candidates))
     old = fitted.log_density(drawn.points)
     # Only the mass that lies where the particles' own density is negligible counts as new.
-    log_weights = np.where(new > old + 3, drawn.log_density - new - np.log(each), -np.inf)
+    counts = (new > old + 3) & (drawn.points <= ceiling_of(target, particles.points)).all(axis=1)
+    log_weights = np.where(counts, drawn.log_density - new - np.log(each), -np.inf)
     masses = log_sum_exp(log_weights.reshape(-1, each).T)
     total = np.logaddexp(typical_log_z(particles, fitted), log_sum_exp(masses))
     joint = proposal.log_joint(proposal.distances(particles.points)) + np.log(len(candidates))

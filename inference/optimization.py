@@ -22,7 +22,7 @@ from .climb import Objective, by_differences, climb, local_gaussian
 from .draws import labelled, points_of_trace
 from .gaussian import DENSE_LIMIT, Gaussian, fit_gaussian
 from .maxima import collapsing_scale, identified, over_integers
-from .modes import continuous_metric, discrete_axes, far_points
+from .modes import capped, ceiling_of, continuous_metric, discrete_axes, far_points
 from .monitor import Monitor, Seed, entropy_of, monitored, stream
 from .population import temper
 from .target import Meter, Target
@@ -109,7 +109,7 @@ def maximise(
         points, scouts = points[np.isfinite(points).all(axis=1)], centred.draw(starts, rng)
     target = Target(centred)
     metric = continuous_metric(target, points)
-    objective = natural_objective(target, goal, metric)
+    objective = capped(natural_objective(target, goal, metric), ceiling_of(target, points))
     best = points[np.argsort(-_values(centred, goal, points))[: starts // 4 + 1]]
     chosen = np.vstack([best, rng.choice(points, starts // 2), rng.choice(scouts, starts // 4)])
     far = far_points(
@@ -197,7 +197,7 @@ def natural_objective(target: Target, goal: Goal, metric: Gaussian) -> Objective
 
 def polish(objective: Objective, top: NDArray, metric: Gaussian) -> tuple[NDArray, float, bool]:
     """Climb on from ``top``, renewing the metric from the curvature, until nothing is gained."""
-    height = -np.inf
+    height = float(objective(top[None])[0][0])
     for _ in range(8):
         if len(top) <= DENSE_LIMIT:
             metric = local_gaussian(objective, top, metric)[0]

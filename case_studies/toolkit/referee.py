@@ -128,7 +128,7 @@ def add_cross_validation(report: Report, fits: Mapping[str, Evidence]) -> None:
     report.answer["loo"] = table.drop(columns="log_z").to_dict("index")
     by_loo, by_evidence = table["elpd_loo"].idxmax(), table["log_z"].idxmax()
     ranking = f"Leave-one-out cross-validation (LOO) and the evidence both rank {by_loo!r} first."
-    if by_loo != by_evidence:
+    if str(by_loo) != str(by_evidence):
         gap, error = table.loc[by_evidence, ["difference", "se"]]
         ranking = (
             f"The evidence ranks {by_evidence!r} first. Leave-one-out cross-validation (LOO) puts "

@@ -96,9 +96,9 @@ def with_weighted_observations(graph: ModelGraph, weights: Mapping[str, NDArray]
     return replace(graph, observed={}, observations={}, likelihood_terms=terms).substituted(given)
 
 
-def constrained(graph: ModelGraph, condition: Any) -> ModelGraph:
+def constrained(graph: ModelGraph, name: str, condition: Any) -> ModelGraph:
     term = pt.switch(condition, np.float64(0), -np.inf)
-    return replace(graph, prior_terms=graph.prior_terms | {"the hypothesis": term})
+    return replace(graph, prior_terms=graph.prior_terms | {name: term})
 
 
 def _of_values(model: CompiledModel, outputs: list[Any]) -> Callable[..., list[NDArray]]:

@@ -170,6 +170,19 @@ def test_a_model_written_with_named_dimensions():
     assert_right(log_evidence(model, random_seed=0), truth)
 
 
+def test_rounding_error_far_outside_the_prior_is_not_a_mode():
+    events, trials = np.array([132, 144, 129, 41, 202, 151, 74, 166]), 10**6
+    with pm.Model() as model:
+        mean, size = pm.Beta("mean", 1, 1), pm.LogNormal("size", 3, 1.5)
+        pm.BetaBinomial("y", n=trials, alpha=mean * size, beta=(1 - mean) * size, observed=events)
+    a, b = np.meshgrid(np.exp(np.arange(-11, -0.1, 0.02)), np.exp(np.arange(-2, 14, 0.05)))
+    log_f = stats.betabinom.logpmf(events[:, None, None], trials, a * b, (1 - a) * b).sum(axis=0)
+    log_f += np.log(a * 0.02 * 0.05) + stats.norm.logpdf(np.log(b), 3, 1.5)
+    fit = log_evidence(model, random_seed=1)
+    assert_right(fit, special.logsumexp(log_f))
+    assert -60 < fit.maximum.log_likelihood < -30
+
+
 def test_single_precision_models():
     with pytensor.config.change_flags(floatX="float32"), pm.Model() as model:
         pm.Normal("y", pm.Normal("x"), observed=1.0)

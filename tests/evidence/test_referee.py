@@ -204,3 +204,31 @@ def test_a_bad_hypothesis_is_explained(text):
 def test_the_factor_as_data_accumulate():
     result = accumulate(regression("dose"), regression(), [1, 8, 24], random_seed=0)
     assert_curve(result, [log_z("dose", rows=n) - log_z(rows=n) for n in (1, 8, 24)])
+
+
+def test_sensitivity_to_a_lower_bound_looks_below_it():
+    with pm.Model() as full:
+        pm.Normal("y", pm.Uniform("mean", pm.Data("least", 0.8), 5), 0.1, observed=0.4)
+    with pm.Model() as null:
+        pm.Normal("y", 0, 0.1, observed=0.4)
+    result = prior_sensitivity(full, null, "least", [0.1, 0.3, 0.5], random_seed=0)
+    bounds, datum = 0.8 * result.table.index.to_numpy(), stats.norm(0.4, 0.1)
+    assert_curve(result, datum.logsf(bounds) - np.log(5 - bounds) - datum.logpdf(0))
+
+
+def test_widths_that_break_the_model_are_left_out():
+    result = prior_sensitivity(coin(False), coin(True), "p", [0.5, 2], random_seed=0)
+    assert list(result.table.index) == [0.5, 1] and "2" in result.notes[0]
+
+
+def test_numbered_labels_are_never_read_as_positions():
+    with pm.Model(coords={"group": [1, 2]}) as model:
+        pm.Normal("y", pm.Normal("mean", dims="group"), observed=[0.0, 1.0])
+    with pytest.raises(EvidenceError, match="no element '0'"):
+        hypothesis(model, "mean[1] > mean[0]")
+
+
+def test_loo_is_withheld_where_a_parameter_bounds_the_data():
+    with pm.Model() as model:
+        pm.Uniform("y", 0, pm.HalfNormal("limit", 10), observed=[0.2, 0.5, 0.9, 4.0])
+    assert "range of its data" in leave_one_out(compare({"a": model}, random_seed=0)).problems[0]
