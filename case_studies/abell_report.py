@@ -94,6 +94,11 @@ def lens_report(result: LensResult) -> Report:
     report = Report(headline, answer, checks={"the shear": result.check})
     if max(result.signs.values()) < 40:
         report.warn("The shear shows no clear cluster, so this map is mostly its prior.")
+    if result.shown.shapes.magnification is not None:
+        report.warn(
+            "Fits with magnifications have not been shown to recover a simulated cluster's mass. "
+            "Compare this result with a run that leaves them out."
+        )
     _add_maps(report, result)
     _add_masses(report, result)
     scales = {

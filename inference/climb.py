@@ -106,9 +106,15 @@ def local_gaussian(
     peaked = False
     for _ in range(rounds):
         axes = metric.colour(np.eye(len(top)))
-        gradients = objective(np.vstack([top + 1e-3 * axes, top - 1e-3 * axes]))[1]
-        ahead, behind = np.split(metric.whiten_gradient(gradients), 2)
-        hessian = (behind - ahead) / 2e-3
+        step = 1e-3
+        while True:
+            values, gradients = objective(np.vstack([top, top + step * axes, top - step * axes]))
+            fall = np.max(np.add(*np.split(values[0] - values[1:], 2)))
+            if step < 1e-8 or not 1 < fall < np.inf:
+                break
+            step /= 1000  # it went clean over the peak
+        ahead, behind = np.split(metric.whiten_gradient(gradients[1:]), 2)
+        hessian = (behind - ahead) / (2 * step)
         finite = bool(np.isfinite(hessian).all())
         hessian = hessian + hessian.T if finite else 2 * np.eye(len(top))
         curvatures, directions = np.linalg.eigh(hessian / 2)

@@ -127,15 +127,21 @@ def unexplained_modes(
     ceiling = ceiling_of(target, particles.points)
     objective = capped(posterior_objective(target, metric), ceiling)
     iterations = 15 if target.model.calls_python else 60 if target.folds else 30
+    # Where gradients make it cheap, go right to the top: a spike may stand exactly there.
+    tolerance = 1e-11 if target.model.has_gradient else 0.05
     if outposts is not None:
         # Where data and prior conflict, the main mode can lie beyond any draw from the prior.
         outposts = outposts[:: 1 + target.model.calls_python]
         leads = np.vstack([scouts[:: -max(1, len(scouts) // 3)], outposts])
         data_alone = capped(posterior_objective(target, metric, prior=False), ceiling)
         scouts = np.vstack(
-            [scouts, outposts, climb(data_alone, leads, metric, iterations, 1e-5)[0]]
+            [
+                scouts,
+                outposts,
+                climb(data_alone, leads, metric, iterations, min(tolerance, 1e-5))[0],
+            ]
         )
-    tops, heights, _ = climb(objective, scouts, metric, iterations, tolerance=0.05)
+    tops, heights, _ = climb(objective, scouts, metric, iterations, tolerance)
     tops, heights = target.fold(tops), heights + target.log_copies
     log_z = typical_log_z(particles, fitted)
     explained = fitted.log_density(tops) + log_z

@@ -1,6 +1,7 @@
 """Wrong results are flagged, and right ones can be reproduced."""
 
 import numpy as np
+import pymc as pm
 import pytest
 from bayeszoo.evidence import log_evidence
 from bayeszoo.evidence.api import evidence_of
@@ -38,6 +39,15 @@ def test_a_starved_sampler_is_flagged_whenever_it_is_wrong():
 def test_particles_left_behind_in_aliases_do_not_inflate_the_evidence(seed):
     model, truth = kinds.periodic(seed)
     assert_right(log_evidence(model, random_seed=seed), truth)
+
+
+def test_a_very_narrow_spike_on_top_of_the_mode_is_found():
+    with pm.Model() as model:
+        x = pm.Normal("x", 0, 3, shape=2)
+        slab, spike = (pm.logp(pm.Normal.dist([1.0, 0.5], sd), x).sum() for sd in (1.0, 1e-4))
+        pm.Potential("likelihood", pm.math.logaddexp(np.log(0.1) + slab, np.log(0.9) + spike))
+    parts = [stats.norm.pdf([1.0, 0.5], 0, sd).prod() for sd in (np.sqrt(10), 3)]
+    assert_right(log_evidence(model, random_seed=0), np.log(np.dot([0.1, 0.9], parts)))
 
 
 def test_a_time_limit_says_what_was_reached():
