@@ -7,6 +7,7 @@ whole, imports included.
 
 import argparse
 import multiprocessing
+import os
 import resource
 import subprocess
 import sys
@@ -113,6 +114,7 @@ def commands(names):
     for words in [["--help"], ["list"], *(["run", *x.split()] for x in names or STUDIES)]:
         with tempfile.TemporaryDirectory() as folder:
             command = [sys.executable, "-m", "bayeszoo.cli", *words]
+            os.environ["BAYESZOO_CACHE"] = folder  # so that no fit is reused
             _, seconds = timed(subprocess.run, command, cwd=folder, capture_output=True, check=True)
         peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024
         print_row(f"`bayeszoo {' '.join(words)}`", seconds, peak)

@@ -137,6 +137,7 @@ class _Curve:
         distance = np.abs(np.arange(last + 1)[:, None] - list(self.fits)).min(axis=1)
         return [] if sound.all() else [int(np.argmax(distance * ~sound))]
 
+    @np.errstate(all="ignore")
     def _reweigh(self, target_se: float) -> NDArray:
         if self.masses is None:
             found = [

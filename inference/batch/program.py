@@ -87,12 +87,14 @@ class Program:
 
     def _point_by_point(self, fixed: dict[Any, Any]) -> "BatchFunction":
         roots = [x for x in self.roots if not isinstance(x, Constant)]
+        marker = pt.dscalar("batch")  # tells the loop its length where no input does
         if self._looped is None:
             stand_ins = {x: x.type() for x in roots}
             outputs = graph_replace(self.outputs, stand_ins, strict=False)
-            self._looped = fallback.whole_graph([*self.inputs, *stand_ins.values()], outputs)
-        step = Step(self._looped, [*self.inputs, *roots], self.outputs, _PYTHON_CALL_COST)
-        function = BatchFunction(self, [step], self.outputs, fixed, pt.dscalar(), widest_array=1)
+            inputs = [*self.inputs, *stand_ins.values(), marker]
+            self._looped = fallback.whole_graph(inputs, outputs)
+        step = Step(self._looped, [*self.inputs, *roots, marker], self.outputs, _PYTHON_CALL_COST)
+        function = BatchFunction(self, [step], self.outputs, fixed, marker, widest_array=1)
         function.ragged = True
         return function
 
