@@ -21,7 +21,7 @@ import pytensor.tensor as pt
 from bayeszoo import evidence, inference
 from bayeszoo.case_studies import STUDIES
 from bayeszoo.evidence.remote import run_all
-from reference import kinds, suite
+from reference import kinds
 from timing import print_header, print_row, quieten, timed
 
 QUIET = {"random_seed": 0, "progressbar": False}
@@ -122,10 +122,8 @@ def commands(names):
 
 def backends(_):
     models = {
-        "lines_5": lambda: suite.lines(5)[0],
         "moving_average": lambda: kinds.moving_average(steps=1000)[0],
         "negative binomial, 5000 rows": lambda: counts(5000),
-        "regression, 100,000 rows": lambda: suite.regression(5, 100_000)[0],
     }
     print_header("Model, warm", "Default", "JAX")
     for name, build in models.items():

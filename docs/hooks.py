@@ -36,4 +36,6 @@ def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
     if page.file.src_uri == "index.md":
         readme = Path(__file__).parent.parent / "README.md"
         return readme.read_text(encoding="utf-8").replace("](docs/", "](")
+    # The site holds no source files, so a link to one becomes its name.
+    markdown = re.sub(r"\[([^]]+)\]\(\.\./[^)]*\)", r"\1", markdown)
     return re.sub(r"^::: (\S+)$", _reference, markdown, flags=re.MULTILINE)
