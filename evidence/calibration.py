@@ -25,7 +25,7 @@ from ..inference.draws import pooled_values
 from ..inference.monitor import Seed, entropy_of, monitored, stream
 from .api import refit
 from .comparison import Prior, prior_probabilities
-from .ratio import comparability_problems
+from .ratio import comparability_problems, potentials_of
 from .remote import run_all
 from .result import Basis, Evidence, Tabled
 
@@ -138,7 +138,7 @@ def calibrate(
     compiled = [
         x.compiled()
         if isinstance(x, Evidence)
-        else compile_graph(read_model(x, _own(potentials, x)))
+        else compile_graph(read_model(x, potentials_of(x, potentials)))
         for x in models.values()
     ]
     comparability_problems(
@@ -186,12 +186,6 @@ def calibrate(
         p_value,
         problems,
     )
-
-
-def _own(potentials: Potentials | None, model: pm.Model) -> Potentials:
-    return {
-        x.name: potentials[x.name] for x in model.potentials if potentials and x.name in potentials
-    }
 
 
 def _design_table(

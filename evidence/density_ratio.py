@@ -34,7 +34,7 @@ from ..inference.target import Meter, Target
 from .api import check_options, evidence_of
 from .bridge import importance, pareto_shape
 from .nulls import Held, null_graph, read_null
-from .ratio import BayesFactor, comparability_problems, ratio_of
+from .ratio import BayesFactor, comparability_problems, potentials_of, ratio_of
 from .refine import refine
 from .result import Basis, Estimate, Evidence
 from .tempered import MOST_WORK, by_tempering
@@ -75,8 +75,7 @@ def savage_dickey(
     if null_model is None:
         reduced = null_graph(graph, held)
     else:
-        own = {x.name for x in null_model.potentials}
-        reduced = read_model(null_model, {k: v for k, v in (potentials or {}).items() if k in own})
+        reduced = read_model(null_model, potentials_of(null_model, potentials))
     bases = {"the full model": Basis.of(full), "the null": Basis.of(compile_graph(reduced))}
     comparability_problems(bases)
     if fit is not None and not fit.basis.is_of(full):

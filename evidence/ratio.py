@@ -11,7 +11,7 @@ import pymc as pm
 from scipy.special import expit
 
 from ..inference import EvidenceError
-from ..inference.adapter import compile_graph, read_model
+from ..inference.adapter import Potentials, compile_graph, read_model
 from ..inference.monitor import Seed, entropy_of
 from .api import log_evidence
 from .remote import run_all
@@ -120,6 +120,12 @@ def comparability_problems(bases: Mapping[str, Basis]) -> list[str]:
     return problems
 
 
+def potentials_of(model: pm.Model, potentials: Potentials | None) -> Potentials:
+    """The roles, among those given for several models, of the potentials that this one has."""
+    names = {term.name for term in model.potentials}
+    return {name: role for name, role in (potentials or {}).items() if name in names}
+
+
 def fit_all(
     models: Mapping[str, Any], random_seed: Seed, executor: Executor | None = None, **options: Any
 ) -> dict[str, Evidence]:
@@ -134,7 +140,7 @@ def fit_all(
             continue
         if not isinstance(model, pm.Model):
             raise TypeError(f"Expected a pm.Model or a fit for {name}, not {type(model).__name__}.")
-        roles[name] = {x.name: potentials[x.name] for x in model.potentials if x.name in potentials}
+        roles[name] = potentials_of(model, potentials)
         compiled[name] = compile_graph(read_model(model, roles[name]))
         bases[name] = Basis.of(compiled[name])
     if roles and (unused := potentials.keys() - {term for x in roles.values() for term in x}):
