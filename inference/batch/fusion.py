@@ -11,7 +11,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -70,8 +70,11 @@ def _is_sum(step: Step) -> bool:
     return step.site is not None and isinstance(step.site.node.op, Sum)
 
 
-def fuse(steps: list[Step], results: list[Any], shapes: Shapes) -> list[Step]:
-    """The same computation, with each heavy run of steps replaced by one kernel."""
+def fuse(steps: list[Step], results: list[Any], shapes: Shapes, lone_points: bool) -> list[Step]:
+    """The same computation, with each heavy run of steps replaced by one kernel.
+
+    ``lone_points`` says that batches of one point are common enough for kernels of their own.
+    """
     loops = [_loop_shape(step, shapes) for step in steps]
     users = defaultdict(list)
     for i, step in enumerate(steps):
@@ -96,88 +99,131 @@ def fuse(steps: list[Step], results: list[Any], shapes: Shapes) -> list[Step]:
             continue
         made = [step.outputs[0] for step in group]
         needed = [x for x in made if x in results or not set(members).issuperset(users[x])]
-        fused.append(_kernel_step(group, needed, loop, shapes, cost / 3))
+        fused.append(_kernel_step(group, needed, loop, shapes, cost / 3, lone_points))
     return fused
 
 
 def _kernel_step(
-    group: list[Step], outputs: list[Any], loop: tuple[int, ...], shapes: Shapes, cost: float
+    group: list[Step],
+    outputs: list[Any],
+    loop: tuple[int, ...],
+    shapes: Shapes,
+    cost: float,
+    lone_points: bool,
 ) -> Step:
-    names: dict[Any, str] = {}
-    operands: dict[tuple[Any, tuple[int, ...], bool], str] = {}
-    stores: dict[Any, tuple[tuple[int, ...], bool]] = {}
-    body = []
+    batched = _Kernel(group, outputs, loop, shapes, lone=False)
+    alone = _Kernel(group, outputs, loop, shapes, lone=True) if lone_points else batched
 
-    def element(array: str, axes: tuple[int, ...], varies: bool) -> str:
-        return f"{array}[{''.join(f'i{axis}, ' for axis in axes)}{'b' if varies else '0'}]"
+    def run(*values: NDArray) -> list[NDArray]:
+        batch = max(x.shape[-1] for x in values)
+        return (alone if batch == 1 else batched)(values, batch)
 
-    def read(value: Any, varies: bool, frame: tuple[int, ...]) -> str:
-        if value in names:
-            return names[value]
+    stored = sum(math.prod(shapes[y]) for y in batched.stores)
+    return Step(run, [x for x, _, _ in batched.operands], list(batched.stores), cost + stored)
+
+
+class _Kernel:
+    """A group of steps as one nest of loops, compiled when it is first called.
+
+    The innermost loop is the one that LLVM vectorises. It runs over the batch, or for a ``lone``
+    point along the last axis. A sum along that axis is then left for NumPy to finish.
+    """
+
+    def __init__(
+        self,
+        group: list[Step],
+        outputs: list[Any],
+        loop: tuple[int, ...],
+        shapes: Shapes,
+        lone: bool,
+    ) -> None:
+        self.loop, self.shapes, self.lone = loop, shapes, lone
+        self.names: dict[Any, str] = {}
+        self.operands: dict[tuple[Any, tuple[int, ...], bool], str] = {}
+        self.stores: dict[Any, tuple[tuple[int, ...], bool]] = {}
+        self.body: list[str] = []
+        for step in group:
+            self._add(step, step.outputs[0] in outputs)
+        # The longest axis goes outermost, so that what the inner loops reuse stays in the cache.
+        longest = 0 if lone else loop.index(max(loop))
+        self.nesting = sorted(range(len(loop)), key=lambda axis: axis != longest)
+        self.reads = [
+            (widest(x.type.dtype), [loop[k] for k in axes], varies)
+            for x, axes, varies in self.operands
+        ]
+        self.writes = [
+            (widest(y.type.dtype), [loop[k] for k in axes], np.zeros if summed else np.empty)
+            for y, (axes, summed) in self.stores.items()
+        ]
+
+    def _element(self, array: str, axes: tuple[int, ...], varies: bool) -> str:
+        batch = [] if self.lone else ["b" if varies else "0"]
+        return f"{array}[{', '.join([*(f'i{axis}' for axis in axes), *batch]) or '0'}]"
+
+    def _read(self, value: Any, varies: bool, frame: tuple[int, ...]) -> str:
+        if value in self.names:
+            return self.names[value]
         looped = [axis for axis, length in enumerate(frame) if length != 1]
-        axes = tuple(k for k, axis in enumerate(looped) if shapes[value][axis] != 1)
-        return element(
-            operands.setdefault((value, axes, varies), f"x{len(operands)}"), axes, varies
-        )
+        axes = tuple(k for k, axis in enumerate(looped) if self.shapes[value][axis] != 1)
+        array = self.operands.setdefault((value, axes, varies), f"x{len(self.operands)}")
+        return self._element(array, axes, varies)
 
-    for step in group:
+    def _add(self, step: Step, stored: bool) -> None:
         assert step.site is not None
         node, result = step.site.node, step.outputs[0]
-        frame = shapes[result if isinstance(node.op, Elemwise) else step.inputs[0]]
-        terms = [read(x, v, frame) for x, v in zip(step.inputs, step.site.varies, strict=True)]
-        source, axes = terms[0], tuple(range(len(loop)))
+        frame = self.shapes[result if isinstance(node.op, Elemwise) else step.inputs[0]]
+        pairs = zip(step.inputs, step.site.varies, strict=True)
+        terms = [self._read(x, varies, frame) for x, varies in pairs]
+        source, axes = terms[0], tuple(range(len(self.loop)))
         if isinstance(node.op, Elemwise):
             operation = operation_of(node.op.scalar_op, step.site.fixed)
             assert operation is not None and operation.source is not None
             source = operation.source.format(*map(_cast, terms, step.inputs, operand_types(node)))
         if _is_sum(step):
             looped = [axis for axis, length in enumerate(frame) if length != 1]
-            summed = reduced_axes(node.op, len(frame))
+            summed = set(reduced_axes(node.op, len(frame))) - set(looped[-1:] if self.lone else [])
             axes = tuple(k for k, axis in enumerate(looped) if axis not in summed)
         else:
-            names[result] = f"t{len(names)}"
-            body.append(f"{names[result]} = {source}")
-            source = names[result]
-        if result in outputs:
-            target = element(f"y{len(stores)}", axes, True)
-            body.append(f"{target} {'+=' if _is_sum(step) else '='} {source}")
-            stores[result] = axes, _is_sum(step)
+            self.names[result] = f"t{len(self.names)}"
+            self.body.append(f"{self.names[result]} = {source}")
+            source = self.names[result]
+        if stored:
+            target = self._element(f"y{len(self.stores)}", axes, True)
+            self.body.append(f"{target} {'+=' if _is_sum(step) else '='} {source}")
+            self.stores[result] = axes, _is_sum(step)
 
-    arrays = [*operands.values(), *(f"y{i}" for i in range(len(stores)))]
-    # The longest axis goes outermost, so that what the inner loops reuse stays in the cache.
-    nesting = sorted(range(len(loop)), key=lambda axis: axis != loop.index(max(loop)))
-    counters = [*(f"i{axis}" for axis in nesting), "b"]
-    lines = [f"def kernel({', '.join(arrays + [f'n{c}' for c in counters])}):"]
-    lines += [f"{'    ' * (k + 1)}for {c} in range(n{c}):" for k, c in enumerate(counters)]
-    lines += ["    " * (len(counters) + 1) + line for line in body]
-    reads = [(widest(x.type.dtype), [loop[k] for k in axes]) for x, axes, _ in operands]
-    writes = [
-        (widest(y.type.dtype), [loop[k] for k in axes], np.zeros if summed else np.empty)
-        for y, (axes, summed) in stores.items()
-    ]
-    types = tuple((dtype.kind, len(shape) + 1) for dtype, shape, *_ in [*reads, *writes])
-    kernel = _compile("\n".join(lines), types, len(reads), len(counters))
-    lengths = [loop[axis] for axis in nesting]
-    varying = [varies for _, _, varies in operands]
-    result_shapes = [shapes[y] for y in stores]
+    @cached_property
+    def _compiled(self) -> Any:
+        arrays = [*self.operands.values(), *(f"y{i}" for i in range(len(self.stores)))]
+        counters = [f"i{axis}" for axis in self.nesting] + ([] if self.lone else ["b"])
+        lines = [f"def kernel({', '.join(arrays + [f'n{c}' for c in counters])}):"]
+        lines += [f"{'    ' * (k + 1)}for {c} in range(n{c}):" for k, c in enumerate(counters)]
+        lines += ["    " * (len(counters) + 1) + line for line in self.body]
+        types = tuple(
+            (dtype.kind, max(1, len(shape) + (not self.lone)))
+            for dtype, shape, _ in [*self.reads, *self.writes]
+        )
+        return _compile("\n".join(lines), types, len(self.reads), len(counters))
 
-    def run(*values: NDArray) -> list[NDArray]:
-        batch = max(x.shape[-1] for x in values)
+    def __call__(self, values: tuple[NDArray, ...], batch: int) -> list[NDArray]:
+        lengths = [self.loop[axis] for axis in self.nesting]
         inputs = [
             np.ascontiguousarray(
                 np.broadcast_to(x, (*x.shape[:-1], batch))
                 if varies and x.shape[-1] != batch
                 else x,
                 dtype,
-            ).reshape(*shape, -1)
-            for x, varies, (dtype, shape) in zip(values, varying, reads, strict=True)
+            ).reshape((shape or -1) if self.lone else (*shape, -1))
+            for x, (dtype, shape, varies) in zip(values, self.reads, strict=True)
         ]
-        made = [new((*shape, batch), dtype) for dtype, shape, new in writes]
-        kernel(*inputs, *made, *lengths, batch)
-        return [y.reshape(*shape, batch) for y, shape in zip(made, result_shapes, strict=True)]
-
-    stored = sum(math.prod(shape) for shape in result_shapes)
-    return Step(run, [x for x, _, _ in operands], list(stores), cost + stored)
+        last = [] if self.lone else [batch]
+        made = [new((*shape, *last), dtype) for dtype, shape, new in self.writes]
+        self._compiled(*inputs, *made, *lengths, *last)
+        results = []
+        for y, variable in zip(made, self.stores, strict=True):
+            shape = (*self.shapes[variable], batch)
+            results.append((y if y.size == math.prod(shape) else y.sum(axis=-1)).reshape(shape))
+        return results
 
 
 def _cast(term: str, value: Any, dtype: np.dtype) -> str:

@@ -35,6 +35,7 @@ from .threads import in_parallel
 _CACHE_ELEMENTS = 65_536  # the largest array of a chunk stays in a core's own cache
 _WORTH_A_THREAD = 1_000_000  # passes over elements
 _PYTHON_CALL_COST = 1e6
+_MANY_UNKNOWNS = 500  # such a model is often evaluated at one point at a time
 
 
 class Program:
@@ -141,7 +142,8 @@ class _Planner:
 
     def plan(self) -> "BatchFunction":
         steps, results, shapes = self.trace()
-        steps = fuse(steps, results, shapes)
+        unknowns = sum(math.prod(shapes[x]) for x in self.program.inputs)
+        steps = fuse(steps, results, shapes, lone_points=unknowns > _MANY_UNKNOWNS)
         sizes = [math.prod(shapes[y]) for step in steps for y in step.outputs]
         return BatchFunction(
             self.program, steps, results, self.fixed, self.marker, max(sizes, default=1)

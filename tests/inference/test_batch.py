@@ -4,7 +4,7 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 import pytest
-from bayeszoo.inference.batch import Program, fusion, simplify, vector
+from bayeszoo.inference.batch import Program, fusion, program, simplify, vector
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special
@@ -80,6 +80,15 @@ def test_fused_kernels_match_pytensor(name, monkeypatch):
     before = fusion._compile.cache_info()
     evaluate_both([GRAPHS[name](*inputs)], inputs)
     assert fusion._compile.cache_info() != before
+
+
+@pytest.mark.parametrize("name", ["profiles", "functions", "branches", "reductions"])
+def test_kernels_for_a_lone_point_match_pytensor(name, monkeypatch):
+    monkeypatch.setattr(fusion, "_WORTH_COMPILING", 0)
+    monkeypatch.setattr(program, "_MANY_UNKNOWNS", 0)
+    inputs = symbols()
+    result = GRAPHS[name](*inputs)
+    evaluate_both(simplify([result, *pytensor.grad(pt.sin(result).sum(), inputs[:2])]), inputs, 1)
 
 
 def test_shapes_that_depend_on_the_point_fall_back_to_a_loop():
