@@ -35,8 +35,11 @@ def demo(
         return
     if name is not None and name not in DEMOS:
         raise InputError(f"There is no demo {name!r}. Choose from: {', '.join(DEMOS)}.")
-    if find_spec("marimo") is None:
-        raise InputError("The demos need marimo. Install it with: pip install 'bayeszoo[demos]'")
+    for needed in ("marimo", "anywidget"):
+        if find_spec(needed) is None:
+            raise InputError(
+                f"The demos need {needed}. Install it with: pip install 'bayeszoo[demos]'"
+            )
     if export is None:
         _serve(str(name), edit, port, headless)
     elif edit:

@@ -12,5 +12,5 @@ DEMOS = {
     "bumps": "Pure background throws up 3 sigma bumps; the Bayes factor is unimpressed",
     "estimators": "Laplace, Savage-Dickey, tempering and nested sampling, and what breaks each",
     "deconvolution": "Richardson-Lucy amplifying noise, beside the alpha that the evidence picks",
-    "lensing": "Move a mass, watch the galaxies shear, then recover it",
+    "lensing": "Drag a mass, watch the galaxies shear, then recover it",
 }

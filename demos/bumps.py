@@ -7,14 +7,14 @@ with app.setup:
 
     import numpy as np
     from bayeszoo.case_studies.toolkit import COLOURS, as_odds, new_figure
-    from bayeszoo.demos.lesson import Control, Lesson, caveat, show
+    from bayeszoo.demos.lesson import Control, Lesson, caveat, quick_evidence
     from bayeszoo.evidence import bayes_factor
     from bayeszoo.models.pentaquark import PeakPrior, mass_spectrum
     from bayeszoo.models.pentaquark_simulator import excess
     from matplotlib.figure import Figure
 
     MASS, LEVEL, EXPERIMENTS, WINDOWS = np.arange(100.0), 50, 200, (1, 2, 3, 4)
-    PEAK = PeakPrior(mass=(0, 99), width=(0.5, 2))
+    PEAK, REAL_MASS = PeakPrior(mass=(0, 99), width=(0.5, 2)), 30
     LESSON = Lesson(
         "Bump hunting",
         f"We simulated {EXPERIMENTS} experiments with only a flat background, and ranked them "
@@ -22,7 +22,7 @@ with app.setup:
         "have been just as exciting. The Bayes factor averages over them.",
         {
             "rank": Control("Experiment, by rank", [1, 2, 5, 10, 20, 30, 50, 100, 200], 20),
-            "signal": Control("Real events added", [0, 20, 40, 60, 80, 120], 0),
+            "signal": Control(f"Real events added at {REAL_MASS}", [0, 20, 40, 60, 80, 120], 0),
         },
         [
             "A 3 sigma excess has a chance of 1 in 740. Why do so many experiments show one?",
@@ -51,21 +51,23 @@ def ranked_experiments() -> tuple[np.ndarray, np.ndarray]:
 @app.function
 def experiment(rank: int, signal: int) -> tuple[Figure, str]:
     backgrounds, sigmas = ranked_experiments()
-    events = np.random.default_rng(1).normal(30.5, 1.0, signal).astype(int)
+    events = np.random.default_rng(1).normal(REAL_MASS + 0.5, 1.0, signal).astype(int)
     counts = backgrounds[rank - 1] + np.bincount(events, minlength=MASS.size)
     sigma, first, size = largest_bump(counts)
     models = (
         mass_spectrum(MASS, counts, peak=peak, background="constant") for peak in (PEAK, None)
     )
-    factor = bayes_factor(*models, target_se=0.2, random_seed=1, progressbar=False)
+    factor = bayes_factor(*map(quick_evidence, models))
 
     figure, (left, right) = new_figure(1, 2, width_ratios=[3, 2])
     left.axvspan(first - 0.5, first + size - 0.5, color=COLOURS["rival"], alpha=0.35, linewidth=0)
     left.axhline(LEVEL, color=COLOURS["fit"])
     left.step(MASS, counts, where="mid", color=COLOURS["data"], linewidth=1.2)
     left.set(xlabel="mass", ylabel="events", title=f"The largest bump: {sigma:.1f} sigma")
-    right.hist(sigmas, np.arange(1, 5, 0.2), color=COLOURS["guide"])
-    right.axvline(sigma, color=COLOURS["rival"])
+    right.hist(sigmas, np.linspace(1, 5, 21), color=COLOURS["guide"])
+    right.axvline(3, color=COLOURS["data"], linestyle=":", linewidth=1.2)
+    right.axvline(sigma, color=COLOURS["rival"], label="this one")
+    right.legend(loc="best")
     right.set(xlabel="largest bump (sigma)", ylabel="experiments", title="Background alone")
     return figure, (
         f"This bump is {sigma:.1f} sigma, and the odds are {as_odds(factor.log_bf)} "
@@ -77,20 +79,13 @@ def experiment(rank: int, signal: int) -> tuple[Figure, str]:
 
 @app.cell(hide_code=True)
 def _():
-    controls = LESSON.widgets()
-    LESSON.opening(controls)
+    controls = LESSON.open()
     return (controls,)
 
 
 @app.cell(hide_code=True)
 def _(controls):
-    show(experiment, controls.value)
-    return
-
-
-@app.cell(hide_code=True)
-def _():
-    LESSON.closing()
+    LESSON.show(experiment, controls)
     return
 
 

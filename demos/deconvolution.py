@@ -10,14 +10,14 @@ with app.setup:
     from bayeszoo.case_studies.frame_tools import shifted_richardson_lucy
     from bayeszoo.case_studies.restoration import Restoration, rmse, target_se
     from bayeszoo.case_studies.toolkit import COLOURS, new_figure
-    from bayeszoo.demos.lesson import Control, Lesson, caveat, show
+    from bayeszoo.demos.lesson import Control, Lesson, caveat
     from bayeszoo.evidence import Evidence, log_evidence
     from bayeszoo.models import saturn_simulator as simulator
     from bayeszoo.models.saturn import Detector, blurred_image
     from matplotlib.figure import Figure
     from scipy import signal
 
-    SIZE, BRIGHTNESS = 40, 0.08
+    SIZE, BRIGHTNESS, BLUR = 40, 0.15, 1.4
     DETECTOR = Detector(simulator.GAIN, simulator.READ_NOISE)
     ITERATIONS, ALPHAS = [1, 3, 10, 30, 100, 300, 1000, 3000], [0.003, 0.01, 0.03, 0.1, 0.3]
     LESSON = Lesson(
@@ -28,12 +28,13 @@ with app.setup:
         "without seeing the truth.",
         {
             "iterations": Control("Richardson-Lucy iterations", ITERATIONS, 30),
-            "alpha": Control("Alpha", ALPHAS, 0.03),
+            "alpha": Control("Alpha", ALPHAS, 0.01),
         },
         [
             "Find the best iteration by eye. Could you have found it without the true image?",
             "Every iteration raises the likelihood. Why does the image get worse?",
-            "Is the alpha with the highest evidence also the one with the least error? Need it be?",
+            "The alpha with the highest evidence is not the one with the least error. This prior "
+            "takes neighbouring pixels to be unrelated. What does it not know about planets?",
         ],
     )
 
@@ -42,7 +43,9 @@ with app.setup:
 @cache
 def scene() -> simulator.Simulation:
     rng = np.random.default_rng(0)
-    planet, psf = BRIGHTNESS * simulator.ringed_planet(SIZE, rng), simulator.aberrated_psf(9)
+    planet = BRIGHTNESS * simulator.ringed_planet(SIZE, rng)
+    across = signal.windows.gaussian(9, BLUR)
+    psf = np.outer(across, across) / across.sum() ** 2
     data = simulator.observe(signal.fftconvolve(planet, psf, "same"), rng)
     return simulator.Simulation(planet + simulator.SKY, psf, data)
 
@@ -88,12 +91,13 @@ def experiment(iterations: int, alpha: float) -> tuple[Figure, str]:
     left, right = figure.add_subplot(cells[1, :2]), figure.add_subplot(cells[1, 2:])
     left.semilogx(range(1, len(errors) + 1), errors, color=COLOURS["rival"])
     left.plot(iterations, errors[iterations - 1], "o", color=COLOURS["rival"], markersize=10)
-    left.set(xlabel="iteration", ylabel="error")
+    left.set(xlabel="iteration", ylabel="rms error")
     right.semilogx(ALPHAS, log_z - log_z.max(), "o-", color=COLOURS["fit"])
     right.plot(
         alpha, restored(alpha)[0].log_z - log_z.max(), "o", color=COLOURS["fit"], markersize=10
     )
-    right.set(xlabel="alpha", ylabel="log evidence")
+    right.set(xlabel="alpha", ylabel="log evidence,\nless the best")
+    right.set_xticks(ALPHAS)
     for axis in (left, right):
         axis.minorticks_off()
         axis.xaxis.set_major_formatter("{x:g}")
@@ -107,20 +111,13 @@ def experiment(iterations: int, alpha: float) -> tuple[Figure, str]:
 
 @app.cell(hide_code=True)
 def _():
-    controls = LESSON.widgets()
-    LESSON.opening(controls)
+    controls = LESSON.open()
     return (controls,)
 
 
 @app.cell(hide_code=True)
 def _(controls):
-    show(experiment, controls.value)
-    return
-
-
-@app.cell(hide_code=True)
-def _():
-    LESSON.closing()
+    LESSON.show(experiment, controls)
     return
 
 

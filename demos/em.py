@@ -8,7 +8,7 @@ with app.setup:
     import numpy as np
     from bayeszoo.case_studies.lifetime_records import Records
     from bayeszoo.case_studies.toolkit import COLOURS, new_figure
-    from bayeszoo.demos.lesson import Control, Lesson, show
+    from bayeszoo.demos.lesson import Control, Lesson, legend_above
     from bayeszoo.inference import EMResult, em
     from bayeszoo.models.light_bulbs import light_bulbs
     from bayeszoo.models.light_bulbs_simulator import MEAN_LIFE
@@ -28,8 +28,8 @@ with app.setup:
         },
         [
             "Step through the iterations. Why can the likelihood never fall?",
-            "Each step leaves a fixed share of the distance still to go. Read that share from the "
-            "right panel, and compare it with the missing information.",
+            "Each step leaves much the same share of the distance still to go. Work it out from "
+            "the three means under the figure, and compare it with the missing information.",
             "Would the curvature of Q give an error bar that is too large, or too small?",
         ],
     )
@@ -46,17 +46,24 @@ def plain_steps(unseen: int) -> EMResult:
 
 
 @app.function
+def distances(unseen: int) -> np.ndarray:
+    """From the limit at each step before it, as a share of the limit."""
+    path = plain_steps(unseen).path["theta"]
+    return np.abs(path[:-1] / path[-1] - 1)
+
+
+@app.function
 def experiment(step: int, unseen: int) -> tuple[Figure, str]:
     fit = plain_steps(unseen)
     path, grid = fit.path["theta"], np.geomspace(0.6, 4, 40)
     step = min(step, len(path) - 2)
     curve = fit.objective_at({"theta": grid})
     *bound, top = fit.lower_bound({"theta": np.r_[grid, path[step + 1]]}, step)
-    distance = np.abs(path / path[-1] - 1)
+    distance = distances(unseen)
 
     figure, (left, right) = new_figure(1, 2, width_ratios=[3, 2])
     left.plot(grid, curve, color=COLOURS["data"], label="log likelihood")
-    left.plot(grid, bound, color=COLOURS["rival"], label=f"Q at iteration {step}")
+    left.plot(grid, bound, "--", color=COLOURS["rival"], label=f"Q at iteration {step}")
     left.plot(
         path[: step + 1], fit.log_likelihood[: step + 1], "o", color=COLOURS["fit"], markersize=7
     )
@@ -67,10 +74,13 @@ def experiment(step: int, unseen: int) -> tuple[Figure, str]:
         ylabel="log likelihood",
         ylim=(curve.max() - 1.2 * span, curve.max() + 0.1 * span),
     )
-    left.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, columnspacing=1, handlelength=1)
-    right.semilogy(distance[:-1], color=COLOURS["fit"])
+    legend_above(left)
+    for other in UNSEEN:
+        right.semilogy(distances(other), color=COLOURS["guide"], linewidth=1)
+    right.semilogy(distance, color=COLOURS["fit"])
     right.plot(step, distance[step], "o", color=COLOURS["fit"], markersize=9)
-    right.set(xlabel="iteration", ylabel="distance from the limit", xlim=(-1, 30), ylim=(1e-4, 1))
+    right.set(xlabel="iteration", ylabel="relative distance to go", xlim=(-1, 30), ylim=(1e-6, 1))
+    right.set_title(f"{UNSEEN[0]} unseen (steep) to {UNSEEN[-1]}")
     return figure, (
         f"This step moves the mean from {path[step]:.3f} to {path[step + 1]:.3f}, towards "
         f"{path[-1]:.3f}. The missing information is {fit.missing_information:.0%}, and EM needs "
@@ -80,20 +90,13 @@ def experiment(step: int, unseen: int) -> tuple[Figure, str]:
 
 @app.cell(hide_code=True)
 def _():
-    controls = LESSON.widgets()
-    LESSON.opening(controls)
+    controls = LESSON.open()
     return (controls,)
 
 
 @app.cell(hide_code=True)
 def _(controls):
-    show(experiment, controls.value)
-    return
-
-
-@app.cell(hide_code=True)
-def _():
-    LESSON.closing()
+    LESSON.show(experiment, controls)
     return
 
 

@@ -9,7 +9,7 @@ with app.setup:
     import pymc as pm
     from bayeszoo.case_studies.toolkit import COLOURS, new_figure, posterior_draws
     from bayeszoo.declare import likelihood_term
-    from bayeszoo.demos.lesson import Control, Lesson, show
+    from bayeszoo.demos.lesson import Control, Lesson
     from bayeszoo.evidence import log_evidence, savage_dickey
     from matplotlib.figure import Figure
     from scipy import stats
@@ -99,9 +99,10 @@ def experiment(shape: str) -> tuple[Figure, str]:
     left.plot(draws["a"][:1500], draws["b"][:1500], ".", color=COLOURS["fit"], markersize=2)
     for _, a, b, sd in SHAPES[shape]:
         if sd < 0.01:
-            left.annotate(
-                "90% of the weight", (a, b), (a - 1.2, 3.4), arrowprops={"arrowstyle": "->"}
+            left.plot(
+                a, b, "*", color=COLOURS["rival"], markersize=13, label="90% of the likelihood"
             )
+            left.legend(loc="upper center", frameon=True, framealpha=1, borderaxespad=0)
     left.axvline(0, color=COLOURS["guide"], linestyle="--")
     left.set(xlabel="a", ylabel="b", xlim=(-4, 5), ylim=(-4, 4.5), title="Draws from tempering")
     right.axvspan(-WRONG, WRONG, color=COLOURS["guide"], alpha=0.2, linewidth=0)
@@ -120,13 +121,18 @@ def experiment(shape: str) -> tuple[Figure, str]:
             markeredgewidth=2,
             fillstyle="none" if reliable is None else "full",
         )
+        if mark != "o":
+            beside = {"textcoords": "offset points", "ha": "center"}
+            right.annotate(
+                f"{errors[name]:+.0f}", (place, row), (-np.sign(place) * 24, -4), **beside
+            )
         if reliable is False:
             right.annotate("warns", (place, row), (10, -4), textcoords="offset points")
     right.set_yticks(range(len(errors)), list(errors))
     right.set(xlabel="error in log Bayes factor", xlim=(-3.4, 3.4), ylim=(len(errors) - 0.5, -0.5))
     verdicts = {None: "", True: ", with no warning", False: ", and warns"}
     wrong = [
-        f"{name} ({error:+.1f}{verdicts[estimates[name][1]]})"
+        f"{name} ({error:+.2f}{verdicts[estimates[name][1]]})"
         for name, error in errors.items()
         if abs(error) > WRONG
     ]
@@ -138,20 +144,13 @@ def experiment(shape: str) -> tuple[Figure, str]:
 
 @app.cell(hide_code=True)
 def _():
-    controls = LESSON.widgets()
-    LESSON.opening(controls)
+    controls = LESSON.open()
     return (controls,)
 
 
 @app.cell(hide_code=True)
 def _(controls):
-    show(experiment, controls.value)
-    return
-
-
-@app.cell(hide_code=True)
-def _():
-    LESSON.closing()
+    LESSON.show(experiment, controls)
     return
 
 

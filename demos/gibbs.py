@@ -8,7 +8,7 @@ with app.setup:
     import numpy as np
     from bayeszoo.case_studies.gibbs_lessons import Example, total_variation
     from bayeszoo.case_studies.toolkit import COLOURS, new_figure
-    from bayeszoo.demos.lesson import Control, Lesson, show
+    from bayeszoo.demos.lesson import Control, Lesson, legend_above
     from matplotlib.figure import Figure
     from scipy import stats
 
@@ -17,11 +17,12 @@ with app.setup:
     LESSON = Lesson(
         "Gibbs sampling",
         "Here y ~ Beta(2, 4) and x ~ Binomial(16, y). The sampler draws x given y, then y given x, "
-        "so it moves along one axis at a time. It never uses the marginal of x, yet finds it.",
+        "so it moves along one axis at a time. It never uses the marginal of x, yet finds it. The "
+        "grey is the joint density, and the shape on an axis is the conditional just drawn from.",
         {"steps": Control("Steps", STEPS, 6), "start": Control("Starting y", STARTS, 0.95)},
         [
             "Go one step at a time. Before each, say which way the chain will probably move.",
-            "How many steps does the chain need to forget a start at 0.95?",
+            "From a start at 0.95, how many steps does the chain take to reach the dark region?",
             "How much closer is the histogram after ten times the steps? What would you expect of "
             "independent draws?",
         ],
@@ -52,7 +53,9 @@ def experiment(steps: int, start: float) -> tuple[Figure, str]:
     joint = stats.binom.pmf(values, EXAMPLE.n, heights[:, None]) * prior[:, None]
     left.pcolormesh(values, heights, joint, cmap="Greys", vmax=2 * joint.max())
     left.plot(x[-40:], y[-40:], "o-", color=COLOURS["fit"], linewidth=1.3, markersize=3)
-    left.plot(x[-2:], y[-2:], "o-", color=COLOURS["rival"], markevery=[1], markersize=9)
+    left.plot(
+        x[-2:], y[-2:], "o-", color=COLOURS["rival"], markevery=[1], markersize=9, clip_on=False
+    )
     # The conditional that the last step drew from, along the axis that it moved on.
     density = EXAMPLE.sampler.conditional(moved, values if moved == "x" else heights, state)[:, 0]
     shade = {"color": COLOURS["rival"], "alpha": 0.3, "linewidth": 0}
@@ -68,9 +71,9 @@ def experiment(steps: int, start: float) -> tuple[Figure, str]:
         xlabel="x",
         ylabel="probability",
         xticks=values[::4],
-        ylim=(0, 1.35 * max(shares.max(), 0.12)),
+        ylim=(0, 1.05 * max(shares.max(), 0.14)),
     )
-    right.legend()
+    legend_above(right)
     distance = total_variation(shares, EXAMPLE.exact)
     return figure, (
         f"Step {steps} drew {moved}, and the chain is at x = {x[-1]}, y = {y[-1]:.2f}. The total "
@@ -80,20 +83,13 @@ def experiment(steps: int, start: float) -> tuple[Figure, str]:
 
 @app.cell(hide_code=True)
 def _():
-    controls = LESSON.widgets()
-    LESSON.opening(controls)
+    controls = LESSON.open()
     return (controls,)
 
 
 @app.cell(hide_code=True)
 def _(controls):
-    show(experiment, controls.value)
-    return
-
-
-@app.cell(hide_code=True)
-def _():
-    LESSON.closing()
+    LESSON.show(experiment, controls)
     return
 
 

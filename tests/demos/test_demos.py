@@ -15,8 +15,10 @@ from bayeszoo.cli import demo_command, main
 from bayeszoo.demos import DEMOS
 
 pytest.importorskip("marimo", reason="needs the demos extra")
+pytest.importorskip("anywidget", reason="needs the demos extra")
 
-from bayeszoo.demos.lesson import draw
+from bayeszoo.demos.lesson import draw, quick_evidence
+from bayeszoo.evidence import log_evidence
 
 PATIENCE = 240  # seconds, for a first load that has to compile on a busy machine
 FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
@@ -33,6 +35,8 @@ def occam(first, wide):
     at_100 = number(finding("occam", width=100), "log evidence is")
     assert at_100 - number(wide, "log evidence is") == pytest.approx(3 * np.log(10), abs=0.02)
     assert number(first, "log evidence is") > at_100
+    for text in (first, wide):
+        assert number(text, "gives") == pytest.approx(number(text, "log evidence is"), abs=0.011)
 
 
 def gibbs(first, long):
@@ -68,17 +72,21 @@ def deconvolution(first, late):
     assert number(late, "Richardson-Lucy is") > 1.3 * number(first, "Richardson-Lucy is")
     assert 1 < number(first, "at iteration") < 3000
     assert 0.003 < number(first, "alpha =") < 0.3
+    assert number(first, "entropy is") < number(late, "Richardson-Lucy is")
+
+
+DROPPED_AT = (-60, 30)
 
 
 def lensing(first, moved):
-    for text, x in ((first, 20), (moved, 80)):
-        found = np.array(re.findall(r"(-?\d+) ± (\d+)", text), float)
-        # Both numbers were rounded to whole ones.
-        assert (np.abs(found[:, 0] - [x, -20, 1000]) < 4 * (found[:, 1] + 0.5)).all()
+    for text, place in ((first, (30, -30)), (moved, DROPPED_AT)):
+        assert f"The mass is at {place}" in text
+        found = np.array(re.findall(r"(-?[\d.]+) ± ([\d.]+)", text), float)
+        assert (np.abs(found[:, 0] - [*place, 1200]) < 4 * found[:, 1]).all()
         assert found[0, 1] < 5
 
 
-# The control to move to its last value, and what must hold of the findings before and after.
+# The control to drag or move to its end, and what must hold of the findings before and after.
 STORIES = {
     "occam": ("width", occam),
     "gibbs": ("steps", gibbs),
@@ -87,7 +95,7 @@ STORIES = {
     "bumps": ("signal", bumps),
     "estimators": ("shape", estimators),
     "deconvolution": ("iterations", deconvolution),
-    "lensing": ("x", lensing),
+    "lensing": ("place", lensing),
 }
 
 
@@ -103,12 +111,24 @@ def finding(name, **changed):
 def test_each_lesson_is_complete(name):
     lesson = notebook(name).LESSON
     assert 2 <= len(lesson.exercises) <= 3
-    assert lesson.widgets().value == lesson.defaults
+    assert lesson.open().value == {name: lesson.defaults[name] for name in lesson.controls}
+    assert all(each.default in each.values for each in lesson.inputs.values())
 
 
 def test_smaller_error_bars_raise_the_degree():
     degrees = [number(finding("occam", divisor=each), "chooses degree") for each in (1, 2, 3)]
     assert 2 == degrees[0] < degrees[1] < degrees[2]
+
+
+@pytest.mark.parametrize("separation", [0, 0.5])
+def test_the_quick_evidence_agrees_with_the_full_one(separation):
+    lines = notebook("lines")
+    truth = lines.SimulatedSpectrum((-separation / 2, separation / 2), (6, 5), 1, 2, 0.5)
+    y = truth.draw(lines.X, np.random.default_rng(0))
+    model = lines.spectral_lines(lines.X, y, 2, width=1, noise="given", sigma=np.full(y.size, 0.5))
+    quick, full = quick_evidence(model), log_evidence(model, random_seed=2, progressbar=False)
+    assert quick.reliable and quick.se < 0.15
+    assert abs(quick.log_z - full.log_z) < 4 * np.hypot(quick.se, full.se)
 
 
 @pytest.mark.slow
@@ -122,6 +142,13 @@ def test_smaller_error_bars_raise_the_degree():
 )
 def test_each_shape_breaks_its_estimator(shape, method):
     assert f"{method} (" in finding("estimators", shape=shape)
+
+
+@pytest.mark.slow
+def test_a_stronger_prior_than_the_evidence_picks_has_less_error():
+    picked = number(finding("deconvolution"), "alpha =")
+    errors = [number(finding("deconvolution", alpha=x), "entropy is") for x in (picked, 0.1)]
+    assert errors[1] < errors[0]
 
 
 def test_the_command_lists_the_demos_without_heavy_imports():
@@ -200,12 +227,35 @@ def listening(port):
         return client.connect_ex(("127.0.0.1", port)) == 0
 
 
+def drag_the_mass(page):
+    """Before the mass is let go, the galaxies on screen have the shapes that the model will fit."""
+    demo, sky = notebook("lensing"), page.locator("svg.sky")
+    page.locator(".sky .mass").hover()
+    page.mouse.down()
+    box = sky.bounding_box()
+    across, down = 0.5 + np.multiply(DROPPED_AT, [1, -1]) / (2 * demo.HALF_WIDTH)
+    page.mouse.move(box["x"] + across * box["width"], box["y"] + down * box["height"], steps=4)
+    drawn = sky.locator("ellipse").evaluate_all(
+        "all => all.map(e => [e.rx.baseVal.value, e.ry.baseVal.value, "
+        "e.transform.baseVal[1].angle])"
+    )
+    major, minor, degrees = np.transpose(drawn)
+    shown = (major - minor) / (major + minor) * np.exp(2j * np.radians(degrees))
+    x, y, *own = demo.unlensed(0.1)
+    e1, e2 = own + demo.shear(x - DROPPED_AT[0], y - DROPPED_AT[1], 1200)
+    # The page's table has a row for each arcsecond.
+    np.testing.assert_allclose(shown, e1 + 1j * e2, atol=0.03)
+    page.mouse.up()
+
+
 def move_to_the_end(page, name, static=False):
     """Move the story's control as a user would, and return the findings before and after."""
     key, controls = STORIES[name][0], notebook(name).LESSON.controls
     result = page.locator("#result")
     before, picture = result.inner_text(), result.locator("img").get_attribute("src")
-    if not static and isinstance(controls[key].default, str):
+    if key == "place":
+        drag_the_mass(page)
+    elif not static and isinstance(controls[key].default, str):
         page.get_by_role("radio").last.click()
     else:
         page.get_by_role("slider").nth(list(controls).index(key)).press("End")
