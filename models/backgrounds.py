@@ -38,6 +38,7 @@ def background_curve(
 ) -> Callable[[Any], Any]:
     """Declare a background's parameters in the current model, and return it as a function of x."""
     degree = DEGREES[kind]
+    y = np.asarray(y, float)  # a whole number in a prior would have each data set compiled anew
     model: Any = pm.modelcontext(None)
     model.add_coord("background level", range(degree + 1))
     low, high = np.log(x_range) if kind == "power-law" else x_range

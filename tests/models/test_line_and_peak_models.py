@@ -4,6 +4,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from bayeszoo.inference.adapter import compile_graph, read_model
 from bayeszoo.models import line_shapes, pentaquark_simulator
 from bayeszoo.models.pentaquark import default_peak_prior, mass_spectrum
 from bayeszoo.models.spectral_lines import spectral_lines
@@ -115,3 +116,11 @@ def test_the_small_teaching_run_is_tempting_and_the_large_one_is_larger():
     bins = pentaquark_simulator.TEMPTING_BINS
     assert stats.poisson.sf(small[bins].sum() - 1, background[bins].sum()) < stats.norm.sf(3)
     assert large.sum() > 5 * small.sum()
+
+
+def test_new_whole_counts_are_not_compiled_again():
+    first, second = (
+        compile_graph(read_model(mass_spectrum(X, COUNTS.astype(int) + more, peak=None)))
+        for more in (0, 7)
+    )
+    assert first.structure is second.structure
