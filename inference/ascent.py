@@ -2,7 +2,8 @@
 
 L-BFGS climbs in the coordinates of a preconditioner, which is learnt again while the climb is still
 steep. L-BFGS can stall well short of the top of a long ridge, so Newton steps, solved by conjugate
-gradients, finish the climb and say how much is left.
+gradients, finish the climb and say how much is left. Both methods are in chapter 7 of Nocedal and
+Wright (2006).
 """
 
 from collections.abc import Sequence

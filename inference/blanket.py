@@ -1,6 +1,13 @@
-"""One variable's conditional density, split into elements that are independent given the rest."""
+"""One variable's conditional density, split into elements that are independent given the rest.
+
+Up to a constant, the conditional is the product of the terms that hold the variable: its own and
+its children's, whose other variables are its Markov blanket (Pearl 1988). Elements that never meet
+in one element of a term are independent given the rest. One evaluation of the terms then serves a
+whole group of them, so that a thousand labels cost about as much as one.
+"""
 
 import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +16,22 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .adapter import Joint, State
+from .gibbs_rounding import censored_among, log_correction
 
-MOST_VALUES = 1000  # of a variable that is enumerated
+_MOST_ENUMERATED = 1000  # values of one element
 
 
 def zero_density_for_nan(log_density: NDArray) -> NDArray:
     return np.where(log_density < np.inf, log_density, -np.inf)
+
+
+def unflattened(flat: NDArray, shapes: Mapping[str, tuple[int, ...]]) -> State:
+    """Several variables, from their elements stacked in order along the first axis."""
+    state, start = {}, 0
+    for name, shape in shapes.items():
+        stop = start + math.prod(shape)
+        state[name], start = flat[start:stop].reshape(*shape, *flat.shape[1:]), stop
+    return state
 
 
 @dataclass(frozen=True)
@@ -49,18 +66,23 @@ class Group:
 
 
 class Blanket:
-    """The terms that hold a variable, as functions of its free value, flattened."""
+    """The terms that hold a variable, as functions of its free value, flattened.
 
-    def __init__(self, joint: Joint, name: str, probes: State) -> None:
+    The draws of the variables in ``censoring`` are censored, as ``gibbs_rounding`` describes.
+    """
+
+    def __init__(
+        self, joint: Joint, name: str, probes: State, censoring: Collection[str] = ()
+    ) -> None:
         self.joint, self.name, self.discrete = joint, name, joint.is_discrete(name)
         self.term_names = joint.terms_using([name])
-        self._terms = joint.free_terms(name)
+        self._terms, self._censoring = joint.free_terms(name), censoring
         self._to_free, self._from_free = joint.to_free(name), joint.from_free(name)
         self._bounded = joint.is_bounded(name)
         self.shape = self._to_free(probes)[0].shape[:-1]
         self.size = math.prod(self.shape)
         ends = joint.finite_range(name, probes) if self.discrete else None
-        few = ends is not None and ends[1] - ends[0] < MOST_VALUES
+        few = ends is not None and ends[1] - ends[0] < _MOST_ENUMERATED
         self.choices = np.arange(ends[0], ends[1] + 1) if ends and few else None
 
     def free(self, state: State) -> NDArray:
@@ -74,10 +96,28 @@ class Blanket:
         return self._from_free.over(state, shaped)[0] if self._bounded else shaped[self.name]
 
     def _shaped(self, candidates: NDArray) -> State:
-        return {self.name: candidates.reshape(*self.shape, *candidates.shape[1:])}
+        return unflattened(candidates, {self.name: self.shape})
 
     def terms(self, state: State, candidates: NDArray) -> list[NDArray]:
-        return self._terms.over(state, self._shaped(candidates))
+        terms = self._terms.over(state, self._shaped(candidates))
+        if not self._censored_children(state):
+            return terms
+        return self._corrected(terms, state, {self.name: self.values(state, candidates)})
+
+    def terms_at_values(self, state: State, values: State) -> list[NDArray]:
+        """The same at values on the variable's own scale, and so with no Jacobian."""
+        terms = self.joint.terms(self.term_names).over(state, values)
+        return self._corrected(terms, state, values)
+
+    def _censored_children(self, state: State) -> list[str]:
+        children = [x for x in self.term_names if x in self._censoring and x != self.name]
+        return censored_among(self.joint, children, state)
+
+    def _corrected(self, terms: list[NDArray], state: State, values: State) -> list[NDArray]:
+        for child in self._censored_children(state):
+            place = self.term_names.index(child)
+            terms[place] = terms[place] + log_correction(self.joint, child, state, values)
+        return terms
 
     def log_densities(self, state: State, free: NDArray, group: Group, tried: NDArray) -> NDArray:
         """The unnormalised log conditional of each of the group's elements at ``tried``."""

@@ -2,9 +2,10 @@
 
 The E step forms Q, the complete-data log density averaged over the latent variables given the data
 and the current parameters. Up to a constant, Q lies below the log likelihood and touches it at
-those parameters, so the M step, which maximises Q, cannot lower the likelihood. The curvature of Q
-is the information that complete data would hold. The likelihood's is less by the missing
-information (Louis 1982), whose share sets how slowly the plain steps converge.
+those parameters, so the M step, which maximises Q, cannot lower the likelihood.
+
+``em_expectation`` has the E steps, ``em_objective`` the Q function, ``em_iteration`` the loop and
+its acceleration, and ``em_errors`` the standard errors.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,18 +15,13 @@ from typing import Literal
 import numpy as np
 import pymc as pm
 from numpy.typing import ArrayLike, NDArray
-from scipy import linalg
 
-from . import newton
 from .adapter import Potentials, State, read_model, some_of
-from .em_iteration import Iteration, Path, StepError, scatter
+from .em_errors import errors_of
+from .em_iteration import CollapseError, Iteration, Path, StepError
 from .em_objective import Expectation, Incomplete
 from .errors import EvidenceError
 from .monitor import Seed, entropy_of, monitored, stream
-
-_LEAST_INFORMATION = 1e-6  # as a share of the complete information, below which there is none
-_FARTHEST = 0.01  # from the maximum, in standard errors, at which a run counts as converged
-_EDGE = 50.0  # a standard error this large on a logarithmic scale means an estimate at a bound
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,6 +41,7 @@ class EMResult:
     notes: list[str]
     _model: Incomplete
     _points: list[NDArray]
+    _collapsed: bool
     standard_errors: dict[str, NDArray] = field(default_factory=dict)
     monte_carlo_errors: dict[str, NDArray] = field(default_factory=dict)
     missing_information: float = np.nan
@@ -99,15 +96,9 @@ class EMResult:
                 for name, value in self.estimate.items():
                     line = f"  {name} = {np.array2string(np.asarray(value))}"
                     line += f" ± {np.array2string(self.standard_errors[name])}"
-                    noise = self.monte_carlo_errors.get(name)
-                    lines.append(
-                        line
-                        + (
-                            ""
-                            if noise is None
-                            else f" (Monte Carlo error {np.array2string(noise)})"
-                        )
-                    )
+                    if (noise := self.monte_carlo_errors.get(name)) is not None:
+                        line += f" (Monte Carlo error {np.array2string(noise)})"
+                    lines.append(line)
             lines += [f"  log likelihood {self.log_likelihood[-1]:.4f}"] * self.exact
             lines.append(f"  missing information {self.missing_information:.1%}")
         return "\n".join([*lines, *(f"- {line}" for line in [*self.problems, *self.notes])])
@@ -149,12 +140,13 @@ def em(
     graph = read_model(model, potentials, roles_matter=objective == "mle", integrate=False)
     rng = stream(entropy_of(random_seed), 0)
     with monitored(progressbar) as monitor:
-        problem = Incomplete(graph, latent, objective == "map", e_step == "auto", rng)
-        given = {n: x for n, x in graph.initial_values.items() if n in problem.parameters}
-        points = _starts(Iteration(problem, monitor), given | dict(initvals or {}), starts, rng)
+        incomplete = Incomplete(graph, latent, objective == "map", e_step == "auto", rng)
+        given = {n: x for n, x in graph.initial_values.items() if n in incomplete.parameters}
+        given |= dict(initvals or {})
+        points = _starts(Iteration(incomplete, monitor), given, starts, rng)
         runs = []
         for point in points:
-            iteration = Iteration(problem, monitor)
+            iteration = Iteration(incomplete, monitor)
             path = iteration.run(point, accelerate, max_iterations, tolerance)
             runs.append(_result(iteration, path, objective, rng))
     return _best(runs)
@@ -166,8 +158,8 @@ def _starts(
     """The likeliest of some draws from the prior, and the best fits to labels dealt at random."""
     model = iteration.model
     if set(given) >= set(model.parameters):
-        return [model.points_of(model.states(1, rng, given))[:, 0]]
-    states = model.states(8 * count, rng, given)
+        return [model.points_of(model.joint.valid_states(1, rng, given))[:, 0]]
+    states = model.joint.valid_states(8 * count, rng, given)
     points = model.points_of(states).T
     if model.simulated:
         return [np.median(points, axis=0)]
@@ -199,13 +191,9 @@ def _best(runs: list[EMResult]) -> EMResult:
         return best
     higher = [run for run in runs if run.objective_values[-1] > top + 1e-3]
     # A run that collapsed has no maximum to offer, but one that was cut short may be near a better.
-    if unfinished := [run for run in higher if "collapsing" not in run.problems[0]]:
+    if unfinished := [run for run in higher if not run._collapsed]:
         return max(unfinished, key=lambda run: run.objective_values[-1])
-    notes = [
-        f"From another start, {run.problems[0]}"
-        for run in runs
-        if run.problems and "collapsing" in run.problems[0]
-    ]
+    notes = [f"From another start, {run.problems[0]}" for run in runs if run._collapsed]
     if any(run.converged and run.objective_values[-1] < top - 1e-3 for run in runs):
         notes.append("Other starts reached lower maxima. More starts may find a higher one.")
     return replace(best, notes=[*best.notes, *dict.fromkeys(notes)])
@@ -214,8 +202,8 @@ def _best(runs: list[EMResult]) -> EMResult:
 def _result(iteration: Iteration, path: Path, objective: str, rng: np.random.Generator) -> EMResult:
     model = iteration.model
     state, problems, errors = model.state_at(path.last.point), [], {}
-    if path.problem:
-        problems.append(path.problem)
+    if path.failure:
+        problems.append(str(path.failure))
     else:
         problems += [
             f"The E step for {', '.join(map(repr, block.names))} cannot be trusted: {doubt}."
@@ -224,7 +212,7 @@ def _result(iteration: Iteration, path: Path, objective: str, rng: np.random.Gen
         ]
     if not problems:
         try:
-            errors = _errors(iteration, path)
+            errors = errors_of(iteration, path)
         except StepError as error:
             problems.append(str(error))
     values = model.values_at(np.array(path.points).T)
@@ -241,96 +229,6 @@ def _result(iteration: Iteration, path: Path, objective: str, rng: np.random.Gen
         * bool(model.simulated),
         model,
         path.points,
+        isinstance(path.failure, CollapseError),
         **errors,
     )
-
-
-def _errors(iteration: Iteration, path: Path) -> dict:
-    """Standard errors from the observed information, after checking that this is a true peak."""
-    model, last = iteration.model, path.last
-    complete = newton.curvature(lambda x: model.q(x, last)[1], last.point, iteration.scale)
-    # The likelihood has the slope of the Q function that touches it (Fisher's identity).
-    observed = newton.curvature(
-        lambda x: model.q(x, model.expect(x, draws_of=last))[1], last.point, iteration.scale
-    )
-    noise = scatter(model, last) if model.simulated else None
-    observed -= noise.of_draws if noise else 0.0
-    shares, covariance = _covariance(model, observed, complete)
-    _refuse_runaways(model, last, covariance)
-    gradient = model.q(last.point, last)[1]
-    if noise:
-        sticking = np.diag(noise.of_mean) * model.simulated_nodes(last)[0].chains
-        if (sticking > 0.5 * np.diag(noise.of_draws) + 1e-12 * np.diag(complete)).any():
-            raise StepError("The chains of the E step hardly move. Use sample() instead.")
-        # One Newton step removes what is left of the approach, and leaves only the noise.
-        step = covariance @ gradient
-        path.add(
-            replace(last, point=last.point + step),
-            path.log_likelihoods[-1] - last.log_likelihood + float(step @ gradient) / 2,
-        )
-    elif gradient @ covariance @ gradient > _FARTHEST**2:
-        raise StepError("EM stopped short of the maximum. Lower tolerance, or use acceleration.")
-    steps = 1e-3 * np.minimum(newton.scale_of(complete), np.where(model.bounded, 0.1, np.inf))
-    ahead, behind = (
-        model.values_at(path.last.point[:, None] + sign * np.diag(steps)) for sign in (1, -1)
-    )
-    slopes = {
-        name: np.subtract(ahead[name], behind[name], dtype=float) / (2 * steps) for name in ahead
-    }
-
-    def deviations(matrix: NDArray) -> dict[str, NDArray]:
-        return {name: np.asarray(np.sqrt(np.vecdot(x @ matrix, x))) for name, x in slopes.items()}
-
-    errors, if_complete = deviations(covariance), deviations(_inverse(complete))
-    return {
-        "standard_errors": errors,
-        "monte_carlo_errors": deviations(covariance @ noise.of_mean @ covariance) if noise else {},
-        "missing_information": float(max(1 - shares[0], 0.0)),
-        "missing_by_parameter": {n: 1 - (if_complete[n] / x) ** 2 for n, x in errors.items()},
-    }
-
-
-def _refuse_runaways(model: Incomplete, last: Expectation, covariance: NDArray) -> None:
-    """Behind a log or logit link, the likelihood can rise for ever and look flat enough to stop.
-
-    The sign is a huge standard error, one of which away the Q function has not fallen.
-    """
-    errors, top = np.sqrt(np.diag(covariance)), model.q(last.point, last)[0]
-    for axis in np.flatnonzero(errors > 30 * np.abs(last.point)):
-        step = covariance[axis] / errors[axis]
-        falls = [top - model.q(last.point + sign * step, last)[0] for sign in (1, -1)]
-        if not min(np.nan_to_num(falls)) > 1e-3:
-            raise StepError(
-                f"The likelihood keeps rising as '{model.owners[axis]}' runs off to infinity, as "
-                "with separated or wholly censored data. Use objective='map'."
-            )
-
-
-def _inverse(information: NDArray) -> NDArray:
-    units = np.outer(*[newton.scale_of(information)] * 2)
-    return np.linalg.inv(information * units) * units
-
-
-def _covariance(model: Incomplete, observed: NDArray, complete: NDArray) -> tuple[NDArray, NDArray]:
-    """The observed share of the information in each direction, least first, and its inverse."""
-    units = np.outer(*[newton.scale_of(complete)] * 2)
-    if not np.isfinite(observed + complete).all():
-        raise StepError("The likelihood is not smooth where EM stopped, so it has no curvature.")
-    shares, directions = np.linalg.eigh(complete * units)
-    if shares[0] > 1e-9:
-        shares, directions = linalg.eigh(observed * units, complete * units)
-    if shares[0] < _LEAST_INFORMATION:
-        flattest = model.owners[np.abs(directions[:, 0]).argmax()]
-        raise StepError(
-            f"EM stopped where the likelihood has no peak along '{flattest}'. "
-            "That parameter is at the edge of its range, or the data do not identify it, or this "
-            "is a saddle, such as a start with equal components."
-        )
-    covariance = _inverse(observed)
-    widths = np.sqrt(np.diag(covariance)) * model.bounded
-    if widths.max() > _EDGE:
-        raise StepError(
-            f"The likelihood is greatest with '{model.owners[widths.argmax()]}' at the edge of its "
-            "range, where it has no standard error. Simplify the model, or use objective='map'."
-        )
-    return shares, covariance

@@ -15,9 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .adapter import Joint, State, some_of
-from .blanket import Blanket, Group, zero_density_for_nan
+from .blanket import Blanket, Group, unflattened, zero_density_for_nan
 from .errors import EvidenceError
 from .gibbs_conjugate import JointNormal, Normal, conjugate_candidates
+from .gibbs_rounding import often_rounded
 from .gibbs_sampler import Gibbs
 from .quadrature import LogDensity, Rule, integrate, misses_a_peak, sum_integers
 
@@ -34,7 +35,7 @@ class Nodes:
     log_likelihood: float  # of the block's terms, with its latent variables integrated out
 
 
-class Block(ABC):
+class LatentBlock(ABC):
     """Latent variables and the terms that hold them. A state here is a batch of one."""
 
     method = ""
@@ -63,14 +64,14 @@ class Block(ABC):
         return Nodes(values, dict.fromkeys(self.terms, np.full(count, 1 / count)), log_likelihood)
 
 
-class Complete(Block):
+class Complete(LatentBlock):
     """Terms with nothing missing."""
 
     def expect(self, state: State) -> Nodes:
         return self.evenly({}, float(self.log_densities(state)[0]))
 
 
-class Gaussian(Block):
+class Quadratic(LatentBlock):
     """The log density is quadratic, so points with the right mean and covariance are exact."""
 
     method = "exact, as a Gaussian"
@@ -95,7 +96,7 @@ class Gaussian(Block):
         return None if self.conditional.agrees(state, rng) else "it is not Gaussian at the estimate"
 
 
-class Independent(Block):
+class Independent(LatentBlock):
     """One variable whose elements are independent given the data: a sum or integral for each."""
 
     def __init__(self, blanket: Blanket, group: Group, probes: State) -> None:
@@ -148,7 +149,7 @@ class Independent(Block):
         return "its elements are not independent at the estimate"
 
 
-class Combinations(Block):
+class Combinations(LatentBlock):
     """A few discrete values that depend on each other: weigh every combination of them."""
 
     method = "exact, by enumeration"
@@ -156,10 +157,7 @@ class Combinations(Block):
     def __init__(self, blankets: list[Blanket], choices: list[NDArray]) -> None:
         super().__init__(blankets[0].joint, [blanket.name for blanket in blankets])
         rows = np.array(list(itertools.product(*choices))).T
-        parts = np.split(rows, np.cumsum([blanket.size for blanket in blankets[:-1]], dtype=int))
-        self._values = {
-            b.name: x.reshape(*b.shape, -1) for b, x in zip(blankets, parts, strict=True)
-        }
+        self._values = unflattened(rows, {blanket.name: blanket.shape for blanket in blankets})
 
     def expect(self, state: State) -> Nodes:
         log_densities = self.log_densities(state | self._values)[None]
@@ -169,7 +167,7 @@ class Combinations(Block):
         return Nodes(some_of(self._values, kept), weights, float(rule.log_integrals[0]))
 
 
-class Simulated(Block):
+class Simulated(LatentBlock):
     """Gibbs chains that carry on from one E step to the next (Wei and Tanner 1990)."""
 
     method = "Monte Carlo, by Gibbs sampling"
@@ -200,6 +198,8 @@ class Simulated(Block):
         return self.evenly(values, 0.0)
 
     def doubt(self, state: State, rng: np.random.Generator) -> str | None:
+        if any(often_rounded(self._state[name]) for name in self.names):
+            return "its draws round to 0 or 1"
         held = self.sampler.recheck(some_of(self._state, slice(32)))
         return None if held else "a conditional failed its check at the estimate"
 
@@ -213,11 +213,11 @@ def _connected(joint: Joint, latent: Sequence[str]) -> list[list[str]]:
     return [[name for name in joint.shapes if name in block] for block in blocks]
 
 
-def _exact_blocks(joint: Joint, names: list[str], probes: State) -> Iterator[Block]:
+def _exact_blocks(joint: Joint, names: list[str], probes: State) -> Iterator[LatentBlock]:
     rng = np.random.default_rng(0)
     for conditional in conjugate_candidates(joint, names, probes):
         if isinstance(conditional, Normal) and conditional.agrees(probes, rng):
-            yield Gaussian(conditional)
+            yield Quadratic(conditional)
     if any(joint.is_multivariate(name) or name in joint.graph.transforms for name in names):
         return
     blankets = [Blanket(joint, name, probes) for name in names]
@@ -233,9 +233,9 @@ def _exact_blocks(joint: Joint, names: list[str], probes: State) -> Iterator[Blo
 
 def blocks_of(
     joint: Joint, latent: Sequence[str], probes: State, rng: np.random.Generator, exact: bool
-) -> list[Block]:
+) -> list[LatentBlock]:
     """The exact blocks, and last one Monte Carlo block for whatever is left."""
-    blocks: list[Block] = []
+    blocks: list[LatentBlock] = []
     rest: list[str] = []
     for names in _connected(joint, latent):
         block = next(_exact_blocks(joint, names, probes), None) if exact else None

@@ -1,4 +1,12 @@
-"""The EM iteration itself: plain, accelerated, and with a Monte Carlo E step."""
+"""The EM iteration itself: plain, accelerated, and with a Monte Carlo E step.
+
+Near the maximum, each plain step leaves a fixed share of the distance to go. Two steps show that
+share, so SQUAREM (Varadhan and Roland 2008) leaps to where they are heading and takes one more. A
+leap is kept only if it beats the plain steps, so the likelihood still never falls.
+
+With a simulated E step, few draws will do while the gradient stands out from their noise. Each time
+that it no longer does, the draws are multiplied (Booth and Hobert 1999).
+"""
 
 from dataclasses import dataclass, field
 
@@ -18,15 +26,19 @@ class StepError(Exception):
     """No EM step can be taken from here. The message says why."""
 
 
+class CollapseError(StepError):
+    """The likelihood has no upper bound along the way that EM is going."""
+
+
 @dataclass
 class Path:
-    """One run. ``last`` is its latest E step, and ``problem`` says why it gave up, if it did."""
+    """One run. ``last`` is its latest E step, and ``failure`` says why it gave up, if it did."""
 
     last: Expectation
     points: list[NDArray] = field(default_factory=list)
     log_likelihoods: list[float] = field(default_factory=list)
     objectives: list[float] = field(default_factory=list)
-    problem: str | None = None
+    failure: StepError | None = None
 
     def add(self, step: Expectation, offset: float = 0.0) -> None:
         self.last = step
@@ -36,6 +48,8 @@ class Path:
 
 
 class Iteration:
+    """One run's steps. Each M step starts from the curvature that the last one found."""
+
     def __init__(self, model: Incomplete, monitor: Monitor) -> None:
         self.model, self.monitor, self.m_steps = model, monitor, 0
         self._information: NDArray | None = None
@@ -59,7 +73,7 @@ class Iteration:
             return top
         self._information, moved = None, np.abs(top - given.point) * model.bounded
         if moved.max() > 3 or (moved.any() and not resolved):
-            raise StepError(
+            raise CollapseError(
                 f"'{model.owners[moved.argmax()]}' is collapsing: the likelihood grows without "
                 "bound as it runs to its limit, as when a mixture component shrinks onto one "
                 "point. Use fewer components, or objective='map' with a prior that keeps it away."
@@ -81,7 +95,7 @@ class Iteration:
     def _extrapolated(
         self, start: Expectation, one: Expectation, two: Expectation, reach: float
     ) -> tuple[Expectation, float]:
-        """SQUAREM (Varadhan and Roland 2008), kept only where it beats the two plain steps."""
+        """SQUAREM's leap, at most ``reach`` steps long; and the reach for the next one."""
         first = one.point - start.point
         bend = two.point - one.point - first
         stride = float(np.clip(self._length(first) / (self._length(bend) + 1e-300), 1.0, reach))
@@ -109,13 +123,13 @@ class Iteration:
             else:
                 done = self._iterate(path, accelerate, iterations, tolerance)
         except StepError as error:
-            path.problem = str(error)
+            path.failure = error
             return path
         if not done:
             moving = self.model.owners[
                 np.abs((path.points[-1] - path.points[-2]) / self.scale).argmax()
             ]
-            path.problem = (
+            path.failure = StepError(
                 f"EM had not converged after {iterations} iterations, and '{moving}' was still "
                 "moving. Raise max_iterations, unless it is heading for the edge of its range."
             )
@@ -136,7 +150,6 @@ class Iteration:
         return False
 
     def _simulate(self, path: Path, iterations: int) -> bool:
-        """Step until the gradient is lost in the noise, then draw more (Booth and Hobert 1999)."""
         model, stages, offset = self.model, list(_SWEEPS), 0.0
         block = model.simulated_nodes(path.last)[0]
         for iteration in range(iterations):

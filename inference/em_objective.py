@@ -1,14 +1,20 @@
-"""A model as EM sees it: a point of parameters, an E step there, and the resulting Q function."""
+"""A model as EM sees it: a point of parameters, an E step there, and the resulting Q function.
+
+Each block of latent variables gives weighted nodes. Q at other parameters is the complete-data log
+density summed over those nodes with those weights, so one compiled function gives Q and its
+gradient, whichever kind of E step made the nodes.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from .adapter import Function, Joint, ModelGraph, State, some_of
-from .em_expectation import Block, Complete, Nodes, Simulated, blocks_of
+from .blanket import unflattened
+from .em_expectation import Complete, LatentBlock, Nodes, Simulated, blocks_of
 from .errors import EvidenceError
 from .gibbs_sampler import PROBES
 
@@ -73,7 +79,7 @@ class Incomplete:
         used |= {name for other in used & {*others} for name in joint.to_free(other).names}
         self.parameters = [name for name in others if with_prior or name in used]
         self._refuse_misfits(hidden, seen)
-        self.probes = self.states(PROBES, np.random.default_rng(0), {})
+        self.probes = joint.valid_states(PROBES, np.random.default_rng(0))
         self._rest = some_of(self.probes, [0])
         self.blocks = blocks_of(joint, self.latent, self.probes, rng, exact)
         self.simulated = next((x for x in self.blocks if isinstance(x, Simulated)), None)
@@ -93,7 +99,7 @@ class Incomplete:
                 f"EM takes at most {_MOST_PARAMETERS} parameters, and this model has "
                 f"{len(self.owners)}. Should one of {self.parameters} be in latent=?"
             )
-        self._sums: dict[Block, Function] = {}
+        self._sums: dict[LatentBlock, Function] = {}
 
     def _refuse_misfits(self, hidden: list[str], seen: list[str]) -> None:
         joint = self.joint
@@ -116,20 +122,13 @@ class Incomplete:
                     "parameter. List it in latent= too."
                 )
 
-    def states(self, count: int, rng: np.random.Generator, given: Mapping[str, ArrayLike]) -> State:
-        return self.joint.valid_states(count, rng, given)
-
     def points_of(self, state: State) -> NDArray:
         """Points as the columns of a matrix."""
         parts = [function(state)[0] for function in self._to_free.values()]
         return np.concatenate([x.reshape(-1, x.shape[-1]) for x in parts])
 
     def _free(self, points: NDArray) -> State:
-        points, start, free = points.reshape(len(points), -1), 0, {}
-        for name, shape in self._shapes.items():
-            free[name] = points[start : start + math.prod(shape)].reshape(*shape, -1)
-            start += math.prod(shape)
-        return free
+        return unflattened(points.reshape(len(points), -1), self._shapes)
 
     def state_at(self, points: NDArray) -> State:
         """The parameters' own values. The other variables are there too, with arbitrary ones."""
@@ -164,7 +163,7 @@ class Incomplete:
             point, nodes, sum(x.log_likelihood for x in nodes), self._log_prior(state)
         )
 
-    def by_node(self, point: NDArray, block: Block, nodes: Nodes) -> tuple[NDArray, NDArray]:
+    def by_node(self, point: NDArray, block: LatentBlock, nodes: Nodes) -> tuple[NDArray, NDArray]:
         """Each node's weighted share of a block's Q function, and of its gradient."""
         if block not in self._sums:
             ranks = {term: weights.ndim - 1 for term, weights in nodes.weights.items()}

@@ -18,14 +18,15 @@ from numpy.typing import NDArray
 from scipy import special
 
 from .adapter import Joint, State
+from .blanket import unflattened
+from .gibbs_rounding import TINY, can_censor, censored
 from .gibbs_updates import Update
 from .gibbs_wording import formulas
 
-_TINY, _ALMOST_ONE = 1e-300, 1 - 2.0**-53
 _FAR = 2.0**64  # a linear function's slope, measured over this distance, loses no digit
 _MOST_DENSE, _MOST_DESIGN = 2000, 3e7
 _POSITIVE = ("gamma", "invgamma", "exponential", "halfnormal", "half_flat", "weibull")
-GAUSSIAN = ("normal", "multivariate_normal", "flat")
+_GAUSSIAN = ("normal", "multivariate_normal", "flat")
 
 
 class Conjugate(Update):
@@ -40,7 +41,8 @@ class Conjugate(Update):
         self._factors, self._logs, self._rates = factors
         self.names, self.size = list(names), sum(map(joint.size, names))
         self._terms = joint.terms(joint.terms_using(names))
-        self._edges = np.cumsum([joint.size(name) for name in names[:-1]], dtype=int)
+        self._shapes = {name: joint.shapes[name] for name in names}
+        self.censors = can_censor(joint.family(self.name))
         self._probes = self.shaped(self.probe_values()[..., None])
 
     @abstractmethod
@@ -62,9 +64,7 @@ class Conjugate(Update):
         """Allowed values far from ``x``, at which to test the density."""
 
     def shaped(self, flat: NDArray) -> State:
-        split = np.split(flat, self._edges) if len(self._edges) else [flat]
-        parts = zip(self.names, split, strict=True)
-        return {name: x.reshape(*self.joint.shapes[name], *flat.shape[1:]) for name, x in parts}
+        return unflattened(flat, self._shapes)
 
     def _columns(self, *values: Any) -> NDArray:
         """Probes, of which the last tells the elements apart and is needless for a scalar."""
@@ -154,7 +154,7 @@ class Beta(Conjugate):
         return a, b
 
     def sample(self, parameters: Any, rng: np.random.Generator) -> NDArray:
-        return np.minimum(np.maximum(rng.beta(*parameters), _TINY), _ALMOST_ONE)
+        return censored("beta", rng.beta(*parameters))
 
     def log_density(self, parameters: Any, x: NDArray) -> NDArray:
         return _beta_log_density(parameters[0][:, None], parameters[1][:, None], x).sum(axis=0)
@@ -186,7 +186,7 @@ class Gamma(Conjugate):
 
     def sample(self, parameters: Any, rng: np.random.Generator) -> NDArray:
         drawn = rng.standard_gamma(parameters[0]) / parameters[1]
-        return np.maximum(drawn, _TINY) ** (1 / self.power)
+        return np.maximum(drawn, TINY) ** (1 / self.power)
 
     def log_density(self, parameters: Any, x: NDArray) -> NDArray:
         shape, rate = (p[:, None] for p in parameters)
@@ -212,13 +212,13 @@ class Dirichlet(Conjugate):
 
     def _normalised(self, logs: NDArray, floor: float) -> NDArray:
         rows = self._rows(logs)
-        shares = np.maximum(np.exp(rows - rows.max(axis=1, keepdims=True)), floor)
+        shares = np.maximum(special.softmax(rows, axis=1), floor)
         return (shares / shares.sum(axis=1, keepdims=True)).reshape(logs.shape)
 
     def sample(self, parameters: Any, rng: np.random.Generator) -> NDArray:
         (a,) = parameters  # G(a) = G(a + 1) U^(1/a), whose logarithm cannot underflow
         logs = np.log(rng.standard_gamma(a + 1)) - rng.standard_exponential(a.shape) / a
-        return self._normalised(logs, _TINY)
+        return self._normalised(logs, TINY)
 
     def log_density(self, parameters: Any, x: NDArray) -> NDArray:
         return ((parameters[0][:, None] - 1) * np.log(x)).sum(axis=0) + (
@@ -281,10 +281,8 @@ class JointNormal(Normal):
             root = np.linalg.cholesky(precision, upper=True)
             mean = np.linalg.solve(precision, -design.mT @ start)
         except np.linalg.LinAlgError:
-            root, mean = (
-                np.full(precision.shape, np.nan),
-                np.full((*precision.shape[:2], 1), np.nan),
-            )
+            root = np.full(precision.shape, np.nan)
+            mean = root[..., :1]
         return mean[..., 0].T, root
 
     def sample(self, parameters: Any, rng: np.random.Generator) -> NDArray:
@@ -311,7 +309,7 @@ def conjugate_candidates(joint: Joint, names: Sequence[str], probes: State) -> I
     factors, family = joint.factors(names), joint.family(names[0])
     if factors is None:
         return
-    if all(joint.family(name) in GAUSSIAN for name in names):
+    if all(joint.family(name) in _GAUSSIAN for name in names):
         if len(names) == 1:
             yield Normal(joint, names)
         size, outputs = sum(map(joint.size, names)), factors[0](probes)

@@ -8,7 +8,7 @@ these that applies: its own distribution, a conjugate one, enumeration, or slice
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from .blanket import Blanket
 from .draws import labelled, posterior_values
 from .errors import EvidenceError
 from .gibbs_conjugate import conjugate_candidates
+from .gibbs_rounding import often_rounded
 from .gibbs_updates import Enumerated, FromPrior, Slice, Update
 from .monitor import Monitor, Seed, entropy_of, monitored, stream
 
@@ -35,7 +36,7 @@ class ConvergenceWarning(UserWarning):
 
 
 def _candidates(
-    joint: Joint, name: str, probes: State, rng: np.random.Generator
+    joint: Joint, name: str, probes: State, censoring: Collection[str]
 ) -> Iterator[Update]:
     if joint.terms_using([name]) == [name] and (draw := joint.prior_draw(name)):
         yield FromPrior(joint, name, draw)
@@ -45,7 +46,7 @@ def _candidates(
             f"The counts in '{name}' have a fixed total, so none can change alone. Write them as "
             "Categorical labels, or use sample(method='smc')."
         )
-    blanket = Blanket(joint, name, probes)
+    blanket = Blanket(joint, name, probes, censoring)
     for groups in (blanket.groups(probes), blanket.singles(probes)):
         choices = blanket.choices
         yield Slice(blanket, groups) if choices is None else Enumerated(blanket, groups, choices)
@@ -72,7 +73,8 @@ class Gibbs:
         rng = np.random.default_rng(0)
         self._probes = self._valid_states(PROBES, rng, {}, model_starts=False)
         names = [name for name in reversed(joint.shapes) if only is None or name in only]
-        self._untried = {name: _candidates(joint, name, self._probes, rng) for name in names}
+        self._censoring: set[str] = set()  # every blanket sees this change
+        self._untried = {n: _candidates(joint, n, self._probes, self._censoring) for n in names}
         self.updates = {name: self._next_update(name, self._probes) for name in names}
         """In the order of a sweep, which takes children before their parents."""
 
@@ -95,7 +97,9 @@ class Gibbs:
     def _next_update(self, name: str, states: State) -> Update:
         rng = np.random.default_rng(0)
         with np.errstate(all="ignore"):
-            return next(update for update in self._untried[name] if update.agrees(states, rng))
+            update = next(each for each in self._untried[name] if each.agrees(states, rng))
+        (self._censoring.add if update.censors else self._censoring.discard)(name)
+        return update
 
     def recheck(self, states: State) -> bool:
         """Check the conditionals at more states. Replace any that fail, and say if all held."""
@@ -210,7 +214,7 @@ class Gibbs:
             for name, x in flat.items()
         }
         sampled = {name: arrays[name] for name in self.updates}
-        problems = _disagreements(sampled) + _dead_ends(sampled)
+        problems = _disagreements(sampled) + _trapped(sampled) + self._rounded(sampled)
         for problem in problems:
             warnings.warn(problem, ConvergenceWarning, stacklevel=2)
         graph = self.joint.graph
@@ -219,6 +223,19 @@ class Gibbs:
         if graph.observed:
             groups["observed_data"] = labelled(graph, self.joint.compiled.observations, [])
         return xr.DataTree.from_dict(groups)
+
+    def _rounded(self, arrays: Mapping[str, NDArray]) -> list[str]:
+        """Censoring puts a rounded variable's parents right, but not a function of its value."""
+        graph = self.joint.graph
+        read = graph.free_ancestors(graph.deterministics.values(), direct=True)
+        harms = dict.fromkeys(arrays, "may bias them and whatever their prior depends on")
+        harms |= dict.fromkeys(self._censoring, "may bias a deterministic such as their logarithm")
+        return [
+            f"Draws of '{name}' round to 0 or 1, which {harms[name]}. Use sample(), which works "
+            "in logarithms."
+            for name, x in arrays.items()
+            if (name in read or name not in self._censoring) and often_rounded(x)
+        ]
 
     def _run(
         self, state: State, tune: int, draws: int, rng: np.random.Generator, monitor: Monitor
@@ -260,15 +277,10 @@ def _disagreements(arrays: Mapping[str, NDArray]) -> list[str]:
     ]
 
 
-def _dead_ends(arrays: Mapping[str, NDArray]) -> list[str]:
+def _trapped(arrays: Mapping[str, NDArray]) -> list[str]:
     """What R-hat cannot see, since it afflicts every chain alike."""
     problems = []
     for name, x in arrays.items():
-        if x.dtype.kind == "f" and np.mean((np.abs(x) < 1e-290) | (np.abs(x - 1) < 3e-16)) > 1e-3:
-            problems.append(
-                f"Draws of '{name}' round to 0 or 1, which biases whatever its prior depends on. "
-                "Use sample(), which works in logarithms."
-            )
         few = x.shape[1] >= _FEWEST_TO_JUDGE and x[0, 0].size <= _MOST_INDICATORS
         if x.dtype.kind != "f" and few and (np.ptp(x, axis=(0, 1)) == 0).any():
             problems.append(

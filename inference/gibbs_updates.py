@@ -1,4 +1,11 @@
-"""Ways to draw one variable given all the others that need no conjugacy."""
+"""Ways to draw one variable given all the others that need no conjugacy.
+
+A variable with no children is drawn from its own distribution. One with few values is drawn by
+weighing them all. Any other is slice sampled (Neal 2003): draw a height under the density at the
+current value, widen an interval until both its ends are below that height, and then draw from the
+interval, shrinking it at each miss. This needs no normalising constant, and a poor width costs only
+time.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -10,6 +17,7 @@ from scipy.special import softmax
 from .adapter import Function, Joint, State, batch_size
 from .blanket import Blanket, Group
 from .errors import EvidenceError
+from .gibbs_rounding import can_censor, censored
 from .gibbs_wording import formulas
 from .quadrature import integrate, sum_integers
 
@@ -21,7 +29,7 @@ _PARAMETER_NOTES = {"exponential": "mean", "gamma": "shape, scale", "halfnormal"
 class Update(ABC):
     """One variable's full conditional."""
 
-    exact = True  # whether a draw is independent of the variable's last value
+    censors = False  # whether its draws stop at the limits in ``gibbs_rounding``
 
     def __init__(self, joint: Joint, name: str) -> None:
         self.joint, self.name, self.subject = joint, name, name
@@ -55,16 +63,17 @@ class FromPrior(Update):
 
     def __init__(self, joint: Joint, name: str, draw: Function) -> None:
         super().__init__(joint, name)
-        self._draw = draw
+        self._draw, self._family = draw, joint.family(name)
+        self.censors = can_censor(self._family)
 
     def draw(self, state: State, rng: np.random.Generator) -> NDArray:
-        return self._draw(state, rng)[0]
+        return censored(self._family, self._draw(state, rng)[0])
 
     def agrees(self, state: State, rng: np.random.Generator) -> bool:
         return True  # it is the model's own distribution, so nothing was matched
 
     def describe(self, probes: State) -> str:
-        joint, family = self.joint, self.joint.family(self.name)
+        joint, family = self.joint, self._family
         parameters = joint.parameters(self.name)(probes) if family else []
         written = formulas(parameters, probes, joint.neighbours(self.name))
         note = f" as ({_PARAMETER_NOTES[family]})" if family in _PARAMETER_NOTES else ""
@@ -124,9 +133,7 @@ class Elementwise(Update):
             rule = integrate(log_density, free[element], np.ones(batch_size(state)))
         if not rule.accurate:
             raise EvidenceError(f"The conditional of '{self.name}' is too rough to normalise.")
-        terms = joint.terms(blanket.term_names).over(
-            state, self._with_element(state, element, points)
-        )
+        terms = blanket.terms_at_values(state, self._with_element(state, element, points))
         total = Group(alone.elements, [], [None] * len(terms)).sums(terms)[0]
         if joint.is_bounded(self.name):  # the other elements' Jacobians are in the integral too
             jacobians = blanket.terms(state, free[:, None])[-1].reshape(-1, free.shape[-1])
@@ -139,7 +146,7 @@ class Enumerated(Elementwise):
 
     def __init__(self, blanket: Blanket, groups: list[Group], choices: NDArray) -> None:
         super().__init__(blanket, groups)
-        self.choices, self.exact = choices, len(groups) == 1
+        self.choices = choices
 
     def _table(self, state: State, free: NDArray, group: Group) -> NDArray:
         shape = (len(group.elements), len(self.choices), free.shape[-1])
@@ -165,12 +172,10 @@ class Enumerated(Elementwise):
 
 
 class Slice(Elementwise):
-    """Slice sampling by stepping out and shrinking (Neal 2003), on the unbounded scale.
+    """Slice sampling on the unbounded scale.
 
     An integer is the floor of a real number spread evenly over the unit interval above it.
     """
-
-    exact = False
 
     def __init__(self, blanket: Blanket, groups: list[Group]) -> None:
         super().__init__(blanket, groups)

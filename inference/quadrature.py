@@ -7,7 +7,7 @@ deviation, and dropping every other node shows the error.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,16 +30,13 @@ class Rule:
     accurate: bool = True
 
     @classmethod
-    def of(cls, nodes: NDArray, log_weights: NDArray, accurate: bool = True) -> "Rule":
+    def of(cls, nodes: NDArray, log_weights: NDArray) -> "Rule":
         totals = np.asarray(logsumexp(log_weights, axis=1))
-        return cls(nodes, np.nan_to_num(np.exp(log_weights - totals[:, None])), totals, accurate)
+        return cls(nodes, np.nan_to_num(np.exp(log_weights - totals[:, None])), totals)
 
     def moments(self) -> tuple[NDArray, NDArray]:
         mean = np.vecdot(self.weights, self.nodes)
         return mean, np.sqrt(np.vecdot(self.weights, (self.nodes - mean[:, None]) ** 2))
-
-    def flagged(self, accurate: bool) -> "Rule":
-        return Rule(self.nodes, self.weights, self.log_integrals, accurate)
 
 
 def _trapezoid(f: LogDensity, centre: NDArray, width: NDArray, reach: float, count: int) -> Rule:
@@ -65,13 +62,13 @@ def integrate(f: LogDensity, centre: NDArray, width: NDArray) -> Rule:
         lost = np.isinf(rule.log_integrals)
         centre, width = np.where(settled | lost, centre, mean), np.where(settled, width, wanted)
     else:
-        return rule.flagged(False)  # pyright: ignore[reportPossiblyUnboundVariable]
+        return replace(rule, accurate=False)  # pyright: ignore[reportPossiblyUnboundVariable]
     reach, count = _REACH, _NODES
     while True:
         coarse = np.abs(2 * rule.weights[:, ::2].sum(axis=1) - 1).max() > _COARSE_ERROR
         short = rule.weights[:, [0, -1]].max() > _NEGLIGIBLE
         if not (coarse or short) or count >= _MOST_NODES:
-            return rule.flagged(not (coarse or short))
+            return replace(rule, accurate=not (coarse or short))
         reach, count = reach * (2 if short else 1), 2 * count - 1
         rule = _trapezoid(f, centre, width, reach, count)
 
@@ -86,7 +83,7 @@ def sum_integers(f: LogDensity, centre: NDArray) -> Rule:
         if found.all() and rule.weights[:, [0, -1]].max() < 1e-3 * _NEGLIGIBLE:
             return rule
         centre, half = np.where(found, rule.moments()[0], centre), min(2 * half, _MOST_NODES // 2)
-    return rule.flagged(False)  # pyright: ignore[reportPossiblyUnboundVariable]
+    return replace(rule, accurate=False)  # pyright: ignore[reportPossiblyUnboundVariable]
 
 
 def misses_a_peak(f: LogDensity, rule: Rule) -> bool:

@@ -85,7 +85,7 @@ def factors_of(family: str, value: Any, parameters: list[Any]) -> Factors | None
     )
 
 
-def operations_between(variable: Any, expressions: list[Any]) -> list[Any]:
+def _operations_between(variable: Any, expressions: list[Any]) -> list[Any]:
     """The operations through which the value of ``variable`` reaches ``expressions``."""
     reached, operations = {variable}, []
     for node in toposort(expressions):
@@ -98,5 +98,5 @@ def operations_between(variable: Any, expressions: list[Any]) -> list[Any]:
 def is_smooth(variable: Any, expressions: list[Any]) -> bool:
     return not any(
         is_python(op) or type(getattr(op, "scalar_op", op)).__name__ in _PIECEWISE
-        for op in operations_between(variable, expressions)
+        for op in _operations_between(variable, expressions)
     )
