@@ -23,7 +23,8 @@ def target_se(data: np.ndarray) -> float:
 @dataclass(frozen=True)
 class Restoration:
     image: np.ndarray
-    """The most probable scene within the frame, with the background added back."""
+    """The scene within the frame, with the background added back: its posterior mean, or its mode
+    where the fit is Laplace's."""
     sd: np.ndarray
     background: np.ndarray
     expected: np.ndarray
@@ -31,13 +32,26 @@ class Restoration:
 
     @classmethod
     def of(cls, model: pm.Model, fit: Evidence) -> "Restoration":
+        draws, names = posterior_draws(fit.idata, 200), ["image", "background", "expected"]
+        count = len(next(iter(draws.values())))
+
+        def scenes(values: dict[str, np.ndarray]) -> np.ndarray:
+            image, background, expected = evaluate_terms(model, names, values).values()
+            return np.stack(
+                [in_frame(image, expected.shape[1:]) + background, background, expected], 1
+            )
+
         mode = {str(name): x.to_numpy()[None] for name, x in fit.idata["mode"].data_vars.items()}
-        terms = evaluate_terms(model, ["image", "background", "expected"], mode)
-        image, background, expected = (x[0] for x in terms.values())
-        drawn = evaluate_terms(model, ["image", "background"], posterior_draws(fit.idata, 200))
-        scenes = in_frame(drawn["image"], expected.shape) + drawn["background"]
-        scene = in_frame(image, expected.shape) + background
-        return cls(scene, scenes.std(axis=0, ddof=1), background, expected, len(scenes))
+        centre = scenes(mode)[0]
+        # Moments about the mode, a few draws at a time: all at once would fill the memory.
+        shift, squares = np.zeros(centre.shape), np.zeros(centre.shape[1:])
+        for part in np.array_split(np.arange(count), min(count, 1 + count * centre.size // 2**23)):
+            offsets = scenes({name: x[part] for name, x in draws.items()}) - centre
+            shift += offsets.sum(axis=0) / count
+            squares += (offsets[:, 0] ** 2).sum(axis=0)
+        sd = np.sqrt(np.maximum(squares - count * shift[0] ** 2, 0) / (count - 1))
+        image, background, expected = centre if fit.method == "laplace" else centre + shift
+        return cls(image, sd, background, expected, count)
 
     def coverage(self, truth: np.ndarray) -> float:
         """The share of pixels on the object whose 90% interval holds the truth."""

@@ -22,7 +22,7 @@ SMALLEST, LARGEST = 16, 2048
 class Options(DataOptions):
     psf: str | None = option(None, "The point-spread function of --data.", "FILE")
     mask: str | None = option(None, "An image that is not zero at pixels to leave out.", "FILE")
-    prior: Prior = option("edges", "The prior for the picture. Maximum entropy is also fitted.")
+    prior: Prior = option("adaptive", "The prior for the picture. Maximum entropy is also fitted.")
     noise: Noise | None = option(None, "Default: the simplest that suits the frame.")
     gain: float | None = option(
         None, "Counts for each unit of the data. Default: estimated.", "GAIN", positive=True
@@ -52,12 +52,12 @@ def analyse(options: Options, run: Run) -> Report:
         write_fits(run.output_file("restored.fits"), classic, source, {"PRIOR": "flat"})
         return flat_report(frame, classic, iterations)
 
-    priors: list[Prior] = ["edges" if options.prior == "maxent" else options.prior, "maxent"]
+    priors: list[Prior] = ["adaptive" if options.prior == "maxent" else options.prior, "maxent"]
     models = {
         prior: blurred_image(data, psf, frame.detector, prior, frame.noise, level=options.level)
         for prior in priors
     }
-    # Laplace's method would misjudge the scale of a prior with edges, so that one is sampled.
+    # Laplace's method would misjudge the scale of a prior with long tails, so that one is sampled.
     fits: dict[Prior, Evidence] = {
         prior: run.fit(
             prior,

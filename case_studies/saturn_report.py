@@ -15,7 +15,12 @@ from ..models.saturn import Detector, Noise, Prior
 from .restoration import HALF_WIDTH_90, Restoration, rmse
 from .toolkit import COLOURS, Report, add_scale_evidence, new_figure, with_error
 
-NAMES = {"edges": "edge-keeping", "smooth": "smooth", "maxent": "maximum-entropy"}
+NAMES = {
+    "adaptive": "adaptive",
+    "edges": "edge-keeping",
+    "smooth": "smooth",
+    "maxent": "maximum-entropy",
+}
 
 
 @dataclass(frozen=True)
@@ -142,8 +147,8 @@ def _add_pictures(report: Report, result: ImageResult, residuals: np.ndarray) ->
     report.figure(
         "images",
         _gallery(frame, pictures, chosen.image),
-        f"All have the same scale. Richardson-Lucy is stopped {stop}. A Bayesian image is the most "
-        "probable one, at the scale that the evidence chooses.",
+        f"All have the same scale. Richardson-Lucy is stopped {stop}. A Bayesian image is the "
+        "posterior mean, or for maximum entropy the mode at the alpha that the evidence chooses.",
     )
 
     report.section("Which features are real?")

@@ -84,6 +84,65 @@ def roughness(field: NDArray, bend: float) -> tuple[float, NDArray]:
 
 
 @_compiled
+def local_volumes(field: NDArray, curvature: float) -> tuple[NDArray, NDArray]:
+    """det(I + T) (1 + trace T + curvature S)^4 at each pixel, and the slope of their summed logs.
+
+    The field has been wrapped by one pixel all round. T is the mean outer product of the gradients
+    in the four squares that meet at a pixel, and S the sum of its squared second derivatives.
+    """
+    height, width = field.shape[0] - 2, field.shape[1] - 2
+    volumes, gradient = np.empty((height, width)), np.zeros(field.shape)
+    # The pulls on each pixel's neighbours. As rows of one array they would not be vectorised.
+    nw, n, ne = np.empty(width), np.empty(width), np.empty(width)
+    w, own, e = np.empty(width), np.empty(width), np.empty(width)
+    sw, s, se = np.empty(width), np.empty(width), np.empty(width)
+    volume = np.empty(width)
+    for i in range(height):
+        up, level, down = field[i], field[i + 1], field[i + 2]
+        for j in range(width):
+            middle, north, south = level[j + 1], up[j + 1], down[j + 1]
+            west, east = level[j], level[j + 2]
+            # Each square's two diagonal differences are its gradient, on axes turned by 45 degrees.
+            p1, q1 = middle - up[j], north - west
+            p2, q2 = east - north, up[j + 2] - middle
+            p3, q3 = south - west, middle - down[j]
+            p4, q4 = down[j + 2] - middle, east - south
+            t1, t2 = up[j] + middle - north - west, up[j + 2] + middle - north - east
+            t3, t4 = down[j] + middle - south - west, down[j + 2] + middle - south - east
+            xx, yy = east + west - 2 * middle, north + south - 2 * middle
+            pp = 1 + (p1 * p1 + p2 * p2 + p3 * p3 + p4 * p4) / 8
+            qq = 1 + (q1 * q1 + q2 * q2 + q3 * q3 + q4 * q4) / 8
+            pq = (p1 * q1 + p2 * q2 + p3 * q3 + p4 * q4) / 8
+            bends = xx * xx + yy * yy + (t1 * t1 + t2 * t2 + t3 * t3 + t4 * t4) / 2
+            area, rest = pp * qq - pq * pq, pp + qq - 1 + curvature * bends
+            volume[j] = area * rest**4
+            share = 0.25 / (area * rest)
+            by_p, by_q = share * (qq * rest + 4 * area), share * (pp * rest + 4 * area)
+            cross, by_twist = share * pq * rest, 16 * share * area * curvature
+            p1, q1 = by_p * p1 - cross * q1, by_q * q1 - cross * p1
+            p2, q2 = by_p * p2 - cross * q2, by_q * q2 - cross * p2
+            p3, q3 = by_p * p3 - cross * q3, by_q * q3 - cross * p3
+            p4, q4 = by_p * p4 - cross * q4, by_q * q4 - cross * p4
+            t1, t2, t3, t4 = by_twist * t1, by_twist * t2, by_twist * t3, by_twist * t4
+            xx, yy = 2 * by_twist * xx, 2 * by_twist * yy
+            nw[j], n[j], ne[j] = t1 - p1, q1 - p2 + yy - t1 - t2, t2 + q2
+            w[j], e[j] = xx - q1 - p3 - t1 - t3, xx + p2 + q4 - t2 - t4
+            sw[j], s[j], se[j] = t3 - q3, p3 - q4 + yy - t3 - t4, t4 + p4
+            own[j] = p1 - q2 + q3 - p4 + t1 + t2 + t3 + t4 - 2 * (xx + yy)
+        for j in range(width):
+            volumes[i, j] = volume[j]
+        for k, part in enumerate((nw, n, ne, w, own, e, sw, s, se)):
+            row = gradient[i + k // 3, k % 3 :]
+            for j in range(width):
+                row[j] += part[j]
+    gradient[1] += gradient[-1]
+    gradient[-2] += gradient[0]
+    gradient[:, 1] += gradient[:, -1]
+    gradient[:, -2] += gradient[:, 0]
+    return volumes, gradient[1:-1, 1:-1]
+
+
+@_compiled
 def sum_over_counts(value: NDArray, rate: NDArray, sd: NDArray, guess: NDArray) -> NDArray:
     """log of the sum over n of Poisson(n | rate) Normal(value | n, sd), outward from ``guess``.
 

@@ -1,19 +1,26 @@
 """Proper priors on an image that tie each pixel to its neighbours.
 
-    p(u) = Normal(mean of u | level, level_sd) exp(-sum over pixels of cost(|grad u| / scale)) / Z
+    p(u) = Normal(mean of u | level, level_sd) exp(-sum over pixels of cost(u / scale)) / Z
 
-With cost(g) = g^2 / 2 the field is Gaussian and smooth. With the cost of Charbonnier et al. (1997),
-k^2 (sqrt(1 + g^2 / k^2) - 1), a large step costs only in proportion to its height, so edges stay
-sharp. The gradient is taken towards each of a pixel's four corners, so that no direction is
-favoured, and the grid wraps round: leave a margin about the data.
+With g the length of the gradient, the costs are:
 
-The evidence needs Z. It goes as scale^(N - 1), and for the Gaussian is a product over the
-eigenvalues of the grid's Laplacian. Keeping edges adds a constant for each pixel, which depends
-on k alone. ``benchmarks/edge_constant.py`` measures it by thermodynamic integration.
+    smooth     g^2 / 2
+    edges      k^2 (sqrt(1 + g^2 / k^2) - 1)
+    adaptive   c (log det(I + T) + 4 log(1 + trace T + 15 S)) / 6
+
+The first is Gaussian. Under the second (Charbonnier et al. 1997), a large step costs only in
+proportion to its height, so edges stay sharp. The third is a Student-t, so each patch finds its own
+roughness and direction: T is the mean outer product of the gradients about a pixel, and S the sum
+of its squared second derivatives. It could not be normalised with c = 1/2, and c is a little more.
+No direction is favoured, and the grid wraps round: leave a margin about the data.
+
+The evidence needs Z, which goes as scale^(N - 1). For a Gaussian it is a product over the waves of
+the grid. Each other cost adds a constant for each pixel to that of its own quadratic part.
+``benchmarks/field_constants.py`` measures these by thermodynamic integration.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pytensor.tensor as pt
@@ -26,30 +33,52 @@ from pytensor.tensor.random.op import RandomVariable
 
 from .batch_op import BatchOp
 
+type Cost = Literal["smooth", "edges", "adaptive"]
+
 EDGE_BEND = 25.0  # 1 / k^2
-EDGE_LOG_VOLUME = 1.2928  # for each pixel, to within 0.0005
+ADAPTIVE_WEIGHT, _CURVATURE = 0.56, 15.0
+LOG_VOLUMES: dict[Cost, float] = {"smooth": 0.0, "edges": 1.2928, "adaptive": 1.046}
+
+
+def cost_of(cost: Cost, field: NDArray) -> tuple[float, NDArray]:
+    """The cost summed over the pixels, and its gradient."""
+    from .kernels import local_volumes, roughness
+
+    wrapped = np.pad(field, 1, "wrap")
+    if cost != "adaptive":
+        return roughness(wrapped, EDGE_BEND if cost == "edges" else 0.0)
+    volumes, slope = local_volumes(wrapped, _CURVATURE)
+    return ADAPTIVE_WEIGHT / 6 * np.log(volumes, out=volumes).sum(), ADAPTIVE_WEIGHT / 6 * slope
+
+
+def wave_precisions(cost: Cost, grid: tuple[int, int]) -> NDArray:
+    """The eigenvalues of the cost's Hessian at a level field."""
+    down, across = np.ix_(*(2 - 2 * np.cos(2 * np.pi * np.arange(n) / n) for n in grid))
+    laplacian = down + across
+    if cost != "adaptive":
+        return laplacian
+    trace = laplacian - down * across / 2
+    return ADAPTIVE_WEIGHT / 3 * (5 * trace + 4 * _CURVATURE * laplacian**2)
 
 
 class Roughness(BatchOp):
-    """From a field and 1 / k^2 to the summed cost of its gradients, and the slope of that."""
+    """From a field and the number of a cost, to the summed cost and the slope of that."""
 
     __props__ = ()
     passes = 12
 
     def make_node(self, *inputs: Any) -> Apply:
-        field, bend = (pt.as_tensor(x).astype("float64") for x in inputs)
-        return Apply(self, [field, bend], [pt.dscalar(), field.type()])
+        field, number = (pt.as_tensor(x).astype("float64") for x in inputs)
+        return Apply(self, [field, number], [pt.dscalar(), field.type()])
 
     def on_batch(self, fixed: list[Any]) -> Callable[..., Any]:
-        from .kernels import roughness
-
-        def energies(fields: NDArray, bend: NDArray) -> list[NDArray]:
-            wrapped = np.pad(np.moveaxis(fields, -1, 0), ((0, 0), (1, 1), (1, 1)), "wrap")
-            pairs = [roughness(field, bend.item()) for field in np.ascontiguousarray(wrapped)]
+        def costs(fields: NDArray, number: NDArray) -> list[NDArray]:
+            cost = list(LOG_VOLUMES)[int(number.item())]
+            pairs = [cost_of(cost, field) for field in np.moveaxis(fields, -1, 0).copy()]
             totals, slopes = zip(*pairs, strict=True)
             return [np.array(totals), np.stack(slopes, axis=-1)]
 
-        return energies
+        return costs
 
     def infer_shape(self, node: Any, shapes: Any) -> list[Any]:
         return [(), shapes[0]]
@@ -74,7 +103,10 @@ class NeighbourFieldRV(RandomVariable):
 
 
 class NeighbourField(Continuous):
-    """``NeighbourField(name, scale, level, level_sd, grid=(rows, columns), edges=True)``."""
+    """``NeighbourField(name, scale, level, level_sd, grid=(rows, columns), edges=True)``.
+
+    ``edges`` is False for the smooth cost, True for the one that keeps edges, or ``"adaptive"``.
+    """
 
     rv_op = NeighbourFieldRV()
 
@@ -86,24 +118,27 @@ class NeighbourField(Continuous):
         level_sd: Any,
         *,
         grid: tuple[int, int],
-        edges: bool = True,
+        edges: bool | Literal["adaptive"] = True,
         **kwargs: Any,
     ) -> Any:
         if len(grid) != 2 or min(grid) < 2:
             raise ValueError(f"grid is (rows, columns), each at least 2, not {grid}.")
-        down, across = (2 - 2 * np.cos(2 * np.pi * np.arange(n) / n) for n in grid)
-        eigenvalues = np.add.outer(down, across).ravel()[1:]
-        log_volume = np.sum(0.5 * np.log(2 * np.pi / eigenvalues) + edges * EDGE_LOG_VOLUME)
+        if edges not in (False, True, "adaptive"):
+            raise ValueError(f"edges is False, True or 'adaptive', not {edges!r}.")
+        cost: Cost = edges if isinstance(edges, str) else "edges" if edges else "smooth"
+        precisions = wave_precisions(cost, grid).ravel()[1:]
+        log_volume = np.sum(0.5 * np.log(2 * np.pi / precisions) + LOG_VOLUMES[cost])
+        number = float(list(LOG_VOLUMES).index(cost))
         centre = pt.full(grid, pt.as_tensor(level).astype("float64"))
-        return super().dist([centre, level_sd, scale, edges * EDGE_BEND, log_volume], **kwargs)
+        return super().dist([centre, level_sd, scale, number, log_volume], **kwargs)
 
     def support_point(rv: Any, size: Any, centre: Any, *_: Any) -> Any:
         return centre
 
-    def logp(value: Any, centre: Any, level_sd: Any, scale: Any, bend: Any, log_volume: Any) -> Any:
+    def logp(value: Any, centre: Any, level_sd: Any, scale: Any, cost: Any, log_volume: Any) -> Any:
         pixels = value.size.astype("float64")
         offset = (value.mean() - centre[0, 0]) / level_sd
         of_level = -0.5 * (offset**2 + pt.log(2 * np.pi * pixels * level_sd**2))
-        cost: Any = Roughness()(value / scale, bend)
-        log_density = of_level - cost[0] - (pixels - 1) * pt.log(scale) - log_volume
+        total: Any = Roughness()(value / scale, cost)
+        log_density = of_level - total[0] - (pixels - 1) * pt.log(scale) - log_volume
         return check_parameters(log_density, scale > 0, level_sd > 0, msg="scale, level_sd > 0")

@@ -55,11 +55,13 @@ def by_sandwich(
 
 def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
     dimension, held = fit.model.dimension, fit.held
-    # Trajectories for each group, at about fifteen steps each. A loose target needs few.
-    affordable = min(_WORK / fit.work / 30, 40 if target_se > 0.01 * dimension else 400)
-    chains = int(np.clip(affordable // 40, 1, 4))
+    # Trajectories for each group, at about fifteen steps each. With a loose target they are for the
+    # posterior mean, and the annealing needs few.
+    loose = target_se > 0.01 * dimension
+    affordable = 100 if loose else min(_WORK / fit.work / 30, 400)
+    chains = 1 if loose else int(np.clip(affordable // 40, 1, 4))
     length = int(affordable / chains)
-    least = int(np.clip(length // 12, 4, 6))
+    least = 4 if loose else int(np.clip(length // 12, 4, 6))
     # A mode can be a narrow spike that traps the chains. Typical draws lie N / 2 below it, so a
     # start that is already about that high is the safer one.
     near_enough = fit.top.value - fit.foot.value < max(dimension, _EASY_CLIMB)
@@ -67,7 +69,7 @@ def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
     groups = warmed_up(start, held, fit.blocks, chains, (least, 10), fit.rng, monitor)
     count = max(_FEWEST_DRAWS, min(length, _MOST_DRAWS, int(KEPT_NUMBERS / dimension / 2 / chains)))
     monitor.report("Sampling", 0.0)
-    every = int(np.clip(length // count, 1, 4))
+    every = int(np.clip(round(length / count), 1, 4))
     drawn = np.vstack(in_parallel(lambda x: x.run(count, monitor, every=every), groups))
 
     rungs, most = _FEWEST_RUNGS, 30 * affordable / (2 * chains * leapfrog_steps(groups[0].step))
@@ -99,7 +101,7 @@ def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
     middle, moving = drawn.mean(axis=(0, 1)), fit.top.metric.moving
     near = Expansion.at(fit.top.objective, middle, fit.top.metric)
     mode = (
-        ascend(near, fit.blocks, 1e-7 * dimension, fit.rng, monitor)
+        ascend(near, fit.blocks, (1e-5 if loose else 1e-7) * dimension, fit.rng, monitor)
         if not moving.all()
         else fit.top
     )

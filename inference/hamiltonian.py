@@ -27,6 +27,7 @@ from .moves import adapted, leapfrog, leapfrog_steps
 from .preconditioner import Preconditioner, in_batches, matched
 
 EXACT_UP_TO = 5000
+_WAITING_STAGES = 6
 _STAGE = 12  # trajectories between changes of the preconditioner
 
 
@@ -116,8 +117,10 @@ def warmed_up(
         pairs = zip(starts, rng.spawn(2), strict=True)
         return [Chains(objective, origin, metric, start, step, own) for start, own in pairs]
 
-    for stage in range(stages[1]):
-        monitor.report("Warming up", stage / stages[1])
+    waiting = _WAITING_STAGES if len(slow) and dimension > EXACT_UP_TO else 0
+    least, most = (waiting + count for count in stages)
+    for stage in range(most):
+        monitor.report("Warming up", stage / most)
         if stage > 0:
             pooled = np.hstack(recent).reshape(-1, dimension)
             scores = np.vstack(in_batches(lambda rows: objective(rows)[1], pooled))
@@ -125,6 +128,10 @@ def warmed_up(
             # A scale that has hardly moved must not be taken for one that has no room to.
             room = np.nan_to_num(1 / scores[:, slow].std(axis=0), posinf=0)
             metric.scale[slow] = np.maximum(metric.scale[slow], np.minimum(room, 1.0))
+        if stage < waiting:
+            # The start is smoother than any draw, which would drag the scales far down, and their
+            # way back is slow. So they wait for the rest.
+            metric.scale[slow] = 1e-3 / np.sqrt(dimension)
         groups = grouped()
         drawn = np.vstack(in_parallel(lambda x: x.run(_STAGE, monitor, tune=True), groups))
         step = float(np.sqrt(groups[0].step * groups[1].step))
@@ -137,7 +144,7 @@ def warmed_up(
             moved = track[-1] - track[-3]
             chance = 2.5 * moved.std(axis=0, ddof=1) / np.sqrt(len(moved))
             settled = bool((np.abs(moved.mean(axis=0)) < np.maximum(chance, 0.02)).all())
-        if (settled and stage + 1 >= stages[0]) or monitor.expired:
+        if (settled and stage + 1 >= least) or monitor.expired:
             break
     return grouped()
 

@@ -19,7 +19,7 @@ from ..declare.entropy import entropy_field
 from ..declare.neighbours import NeighbourField
 from .terms import shown_as, term
 
-Prior = Literal["edges", "smooth", "maxent", "flat"]
+Prior = Literal["adaptive", "edges", "smooth", "maxent", "flat"]
 Noise = Literal["gaussian", "poisson", "gaussian-poisson", "poisson-gaussian"]
 
 
@@ -39,7 +39,7 @@ def blurred_image(
     data: np.ndarray,
     psf: np.ndarray,
     detector: Detector,
-    prior: Prior = "edges",
+    prior: Prior = "adaptive",
     noise: Noise = "gaussian-poisson",
     *,
     alpha: float | None = None,
@@ -63,7 +63,9 @@ def blurred_image(
         elif prior == "maxent":
             image = _maximum_entropy(guess, alpha, level or float(guess.mean()))
         else:
-            image = _neighbours(guess, unit, edges=prior == "edges")
+            image = _neighbours(
+                guess, unit, "adaptive" if prior == "adaptive" else prior == "edges"
+            )
         corners = pm.Uniform("corners", detector.zero, faintest + 3 * unit, shape=(2, 2))
         down, across = (np.linspace([1, 0], [0, 1], n) for n in data.shape)
         background = term("background", shown_as("plane", [corners], down @ corners @ across.T))
@@ -82,12 +84,14 @@ def _maximum_entropy(guess: np.ndarray, alpha: float | None, level: float) -> An
     return entropy_field("image", strength, level, guess.shape)
 
 
-def _neighbours(guess: np.ndarray, unit: float, edges: bool) -> Any:
+def _neighbours(guess: np.ndarray, unit: float, edges: bool | Literal["adaptive"]) -> Any:
     """The prior is on the image's square root, on which photon noise is the same everywhere."""
     root = np.sqrt(guess / unit)
     start = root - 1 / (4 * root)
     steps = float(np.mean(np.linalg.norm(np.gradient(start), axis=0))) + 0.01
-    scale = pm.LogNormal("scale", np.log(steps), 2.0, initval=1.4 * steps)
+    scale = pm.LogNormal(
+        "scale", np.log(steps), 2.0, initval=steps if edges == "adaptive" else 1.4 * steps
+    )
     u: Any = NeighbourField(
         "u", scale, 0.0, root.max(), grid=guess.shape, edges=edges, initval=start
     )

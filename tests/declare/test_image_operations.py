@@ -7,7 +7,13 @@ from bayeszoo.case_studies.toolkit.terms import NUMPY_MODE
 from bayeszoo.declare.convolution import convolve
 from bayeszoo.declare.counts import PoissonGaussian, log_density_of_counts
 from bayeszoo.declare.entropy import EntropyQuantile, entropy_log_density, entropy_log_normaliser
-from bayeszoo.declare.neighbours import EDGE_LOG_VOLUME, NeighbourField, Roughness
+from bayeszoo.declare.neighbours import (
+    LOG_VOLUMES,
+    NeighbourField,
+    Roughness,
+    cost_of,
+    wave_precisions,
+)
 from bayeszoo.inference.batch import Program
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -89,7 +95,18 @@ def test_the_gaussian_formula_for_the_entropy_constant_holds_only_for_large_alph
 def test_gradients_of_the_priors():
     rng = np.random.default_rng(2)
     check_gradient(lambda z, s: EntropyQuantile()(z, s)[0], rng.normal(size=(2, 3)), np.array(-1.1))
-    check_gradient(lambda u: Roughness()(u, 25.0)[0], rng.normal(size=(4, 5)))
+    for cost in range(len(LOG_VOLUMES)):
+        check_gradient(lambda u, cost=cost: Roughness()(u, cost)[0], rng.normal(size=(4, 5)))
+
+
+@pytest.mark.parametrize("cost", LOG_VOLUMES)
+def test_a_cost_is_its_quadratic_part_for_small_waves_and_favours_no_direction(cost):
+    u = np.random.default_rng(4).normal(size=(6, 7))
+    power = np.abs(np.fft.fft2(u, norm="ortho")) ** 2
+    quadratic = np.sum(wave_precisions(cost, u.shape) * power) / 2
+    assert cost_of(cost, 1e-4 * u)[0] == pytest.approx(1e-8 * quadratic, rel=1e-4)
+    for turned in (u.T, u[::-1], np.roll(u, 2, axis=1)):
+        assert cost_of(cost, turned.copy())[0] == pytest.approx(cost_of(cost, u)[0])
 
 
 def test_the_smooth_field_is_the_gaussian_with_the_grid_laplacian():
@@ -105,8 +122,9 @@ def test_the_smooth_field_is_the_gaussian_with_the_grid_laplacian():
 
 
 @pytest.mark.slow
-def test_the_edge_constant_is_reproduced():
-    from edge_constant import measure
+@pytest.mark.parametrize("cost", ["edges", "adaptive"])
+def test_the_constants_of_the_fields_are_reproduced(cost):
+    from field_constants import measure
 
-    found, se = measure(size=32, trajectories=400, nodes=6, seed=1)
-    assert abs(found - EDGE_LOG_VOLUME) < 4 * np.hypot(se, 0.0005)
+    found, se = measure(cost, size=40, trajectories=400, seed=1)
+    assert abs(found - LOG_VOLUMES[cost]) < 4 * np.hypot(se, 0.001)
