@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pymc as pm
@@ -70,7 +70,9 @@ def analyse(options: Options, run: Run) -> Report:
     trace = _conjugate_draws(generative, run.seed_for("naive Bayes"))
     run.keep_draws("naive Bayes", trace)
     draws = posterior_draws(full.idata)
-    some = posterior_draws(full.idata, PREDICTIVE_DRAWS)
+    p = scores.class_probabilities(
+        model_of(everything), posterior_draws(full.idata, PREDICTIVE_DRAWS)
+    )
     return classifier_report(
         Findings(
             rows=rows,
@@ -83,7 +85,7 @@ def analyse(options: Options, run: Run) -> Report:
             implied_weights=scores.naive_bayes_weights(attributes, posterior_draws(trace)),
             least_squares=scores.grouped_least_squares(attributes, y),
             held_out=_held_out(rows, options.weight_sd, run),
-            check=scores.check_logistic(attributes, y, some, run.rng("goodness of fit")),
+            check=scores.check_logistic(attributes, y, p, run.rng("goodness of fit")),
         )
     )
 
@@ -156,8 +158,13 @@ def _held_out(rows: Rows, weight_sd: float, run: Run) -> dict[str, np.ndarray]:
         model = logistic(seen, y, weight_sd)
         fit = log_evidence(model, target_se=0.2, random_seed=seed, progressbar=False)
         draws = posterior_draws(fit.idata, PREDICTIVE_DRAWS)
-        log_odds["logistic"][held_out] = scores.logistic_prediction(unseen, draws)
+        p = scores.class_probabilities(logistic(unseen, rows.y[held_out], weight_sd), draws)
+        log_odds["logistic"][held_out] = np.log(p.mean(axis=0)) - np.log((1 - p).mean(axis=0))
         for name, shared in variants.items():
             trace = _conjugate_draws(naive_bayes(seen, y, shared_variance=shared), seed)
-            log_odds[name][held_out] = scores.naive_bayes_prediction(unseen, posterior_draws(trace))
+            log_odds[name][held_out] = scores.naive_bayes_prediction(
+                partial(naive_bayes, unseen, shared_variance=shared),
+                held_out.size,
+                posterior_draws(trace),
+            )
     return log_odds

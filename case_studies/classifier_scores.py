@@ -1,15 +1,18 @@
 """What fitted classifiers imply: their weights, their predictions, and how good those are."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 from scipy import sparse, stats
 from scipy.special import expit, log_expit, logsumexp
 
+from ..inference.adapter import read_model
 from ..models.classifiers import Attribute, design
 from .toolkit import FitCheck, check_residuals
+from .toolkit.terms import batched, with_inputs
 
 type Draws = Mapping[str, np.ndarray]
 
@@ -17,16 +20,12 @@ FOLDS = 5
 _ROWS_IN_A_CELL, _FEWEST_IN_A_CELL = 25, 8
 
 
-def logistic_log_odds(attributes: Sequence[Attribute], draws: Draws) -> np.ndarray:
-    """As (draws, rows)."""
-    return draws["intercept"][:, None] + draws["weight"] @ design(attributes).T
-
-
-def logistic_prediction(attributes: Sequence[Attribute], draws: Draws) -> np.ndarray:
-    """Each row's log odds, after averaging the probabilities over the posterior."""
-    log_odds = logistic_log_odds(attributes, draws)
-    present, absent = np.asarray(logsumexp(log_expit([log_odds, -log_odds]), axis=1))
-    return present - absent
+def class_probabilities(model: pm.Model, draws: Draws) -> np.ndarray:
+    """As (draws, rows). Read from the model, so that they follow an edited link or term."""
+    outcome: Any = model["class"]
+    function = batched(model.free_RVs, outcome.owner.op.dist_params(outcome.owner))
+    (p,) = function(*(draws[each.name] for each in model.free_RVs))
+    return np.clip(p, 1e-300, 1 - 1e-16)
 
 
 def _log_shares(draws: Draws, i: int) -> np.ndarray:
@@ -35,18 +34,20 @@ def _log_shares(draws: Draws, i: int) -> np.ndarray:
     return np.log(draws[f"shares_{i}"] if rate is None else np.stack([1 - rate, rate], axis=-1))
 
 
-def naive_bayes_prediction(attributes: Sequence[Attribute], draws: Draws) -> np.ndarray:
-    """The same by Bayes's theorem, from the posterior mean of P(class, attributes)."""
-    prevalence = draws["prevalence"]
-    joint = np.log([1 - prevalence, prevalence]).T[..., None]
-    for i, each in enumerate(attributes, 1):
-        if each.levels:
-            joint = joint + _log_shares(draws, i)[..., each.values]
-        else:
-            sd = np.sqrt(draws[f"variance_{i}"]).reshape(prevalence.size, -1, 1)
-            joint = joint + stats.norm.logpdf(each.values, draws[f"mean_{i}"][..., None], sd)
-    absent, present = np.asarray(logsumexp(joint, axis=0))
-    return present - absent
+def naive_bayes_prediction(
+    model_for: Callable[[np.ndarray], pm.Model], rows: int, draws: Draws
+) -> np.ndarray:
+    """Each row's log odds by Bayes's theorem, from the posterior mean of P(class, attributes).
+
+    ``model_for(y)`` is the model of these rows, had their classes been ``y``.
+    """
+    sides = []
+    for label in (0, 1):
+        graph, inputs = with_inputs(read_model(model_for(np.full(rows, label))))
+        joint = sum(pm.logp(x, graph.observations[name]) for name, x in graph.observed.items())
+        (log_joint,) = batched([*inputs.values()], [joint])(*(draws[name] for name in inputs))
+        sides.append(np.asarray(logsumexp(log_joint, axis=0)))
+    return sides[1] - sides[0]
 
 
 def naive_bayes_weights(attributes: Sequence[Attribute], draws: Draws) -> np.ndarray:
@@ -128,18 +129,16 @@ def calibration(log_odds: np.ndarray, y: np.ndarray) -> pd.DataFrame:
 
 
 def check_logistic(
-    attributes: Sequence[Attribute], y: np.ndarray, draws: Draws, rng: np.random.Generator
+    attributes: Sequence[Attribute], y: np.ndarray, p: np.ndarray, rng: np.random.Generator
 ) -> FitCheck:
     """Counts of the class in fifths of each measurement and of the prediction, which show bends."""
-    log_odds = logistic_log_odds(attributes, draws)
-    keys = [log_odds.mean(axis=0), *(each.values for each in attributes if not each.levels)]
+    keys = [p.mean(axis=0), *(each.values for each in attributes if not each.levels)]
     members = sparse.hstack(
         [
             sparse.csr_array((np.ones(y.size), (np.arange(y.size), quantile_groups(key, 5))))
             for key in keys
         ]
     )
-    p = expit(log_odds)
     # The added quarter keeps one stray row from dominating a group that is almost certain.
     expected, sd = p @ members, np.sqrt((p * (1 - p)) @ members + 0.25)
 

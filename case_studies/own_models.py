@@ -16,8 +16,9 @@ from ..data import InputError
 from ..evidence import Evidence, accumulate, calibrate, compare
 from ..evidence.ratio import comparability_problems
 from ..evidence.result import Basis
-from ..inference.adapter import compile_graph, read_model
+from ..inference.adapter import ModelGraph, compile_graph, read_model
 from ..inference.adapter.edits import has_width
+from . import own_hypotheses
 from . import own_models_report as sections
 from .catalogue import COMPARE, Study
 from .toolkit import Report, Run, add_cross_validation, add_sensitivity, option
@@ -45,6 +46,12 @@ class Options:
     calibrate: int | None = option(
         None, "Check the probabilities on this many simulated data sets.", "N", positive=True
     )
+    hypothesis: list[str] | None = option(
+        None,
+        "Test a statement such as 'a > b' or '|delta| < 0.1' in the most probable model that has "
+        "its variables. May be repeated.",
+        "TEXT",
+    )
 
 
 @contextmanager
@@ -67,13 +74,21 @@ def models_in(file: Path) -> Iterator[Study]:
                 code.widely, sys.argv = False, arguments
             code.send_by_value()
             run.data_description = file.name
-            return analyse(_found_in(names, file.name), options, run)
+            found = _found_in(names, file.name)
+            report = analyse({name: _as_pymc(x) for name, x in found.items()}, options, run)
+            if scaled := [x for x in found if x in run.fits and _has_default_priors(found[x])]:
+                report.warn(
+                    f"Bambi chose some priors of {', '.join(map(repr, scaled))}, and scales them "
+                    "by the data. They are meant for estimation, and a Bayes factor depends on "
+                    "their width. Give your own with priors=."
+                )
+            return report
 
         script = SimpleNamespace(Options=Options, analyse=load_and_analyse)
         yield Study(COMPARE, QUESTION, script, code, file)
 
 
-def _found_in(names: Mapping[str, Any], origin: str) -> dict[str, pm.Model]:
+def _found_in(names: Mapping[str, Any], origin: str) -> dict[str, Any]:
     """Models at the top level, or in a dict, list or tuple there. Each is counted once."""
     candidates: list[tuple[str, Any]] = []
     for name, value in names.items():
@@ -83,14 +98,15 @@ def _found_in(names: Mapping[str, Any], origin: str) -> dict[str, pm.Model]:
             candidates += [(f"{name}[{i}]", item) for i, item in enumerate(value)]
     # A loop's variable is only another name for the last model, so a dict's own names come first.
     candidates += [(name, value) for name, value in names.items() if not name.startswith("_")]
-    models: dict[str, pm.Model] = {}
+    models, seen = {}, []
     for name, value in candidates:
         model = _as_pymc(value)
         # A model inside another is a part of it.
-        if model is not None and model.parent is None and model not in models.values():
+        if isinstance(model, pm.Model) and model.parent is None and model not in seen:
             if name in models:
                 raise InputError(f"{origin} has two models called {name!r}. Rename one.")
-            models[name] = model
+            models[name] = value
+            seen.append(model)
     if not models:
         raise InputError(
             f"{origin} defines no model at its top level. Name each one, as in `with pm.Model() "
@@ -99,13 +115,27 @@ def _found_in(names: Mapping[str, Any], origin: str) -> dict[str, pm.Model]:
     return models
 
 
-def _as_pymc(value: Any) -> pm.Model | None:
+def _is_bambi(value: Any) -> bool:
     bambi = sys.modules.get("bambi")  # a file that made such a model has imported it
-    if bambi is not None and isinstance(value, bambi.Model):
-        if not value.built:
-            value.build()
-        return value.backend.model
-    return value if isinstance(value, pm.Model) else None
+    return bambi is not None and isinstance(value, bambi.Model)
+
+
+def _as_pymc(value: Any) -> Any:
+    """The PyMC model behind a Bambi one. Anything else is left as it is."""
+    if not _is_bambi(value):
+        return value
+    if not value.built:
+        value.build()
+    return value.backend.model
+
+
+def _has_default_priors(model: Any) -> bool:
+    if not _is_bambi(model) or not model.auto_scale:
+        return False
+    parts = model.parameters.values()
+    terms = [term for part in parts for term in getattr(part, "terms", {}).values()]
+    priors = [getattr(each, "prior", None) for each in (*parts, *terms)]
+    return any(getattr(prior, "auto_scale", False) for prior in priors)
 
 
 def analyse(found: dict[str, pm.Model], options: Options, run: Run) -> Report:
@@ -121,12 +151,19 @@ def analyse(found: dict[str, pm.Model], options: Options, run: Run) -> Report:
     known = {x for each in compiled.values() for x in (*each.graph.free, *each.graph.named_data)}
     if unknown := [name for name in named if name.partition("[")[0] not in known]:
         raise InputError(f"--vary: no model has {unknown[0]!r}. They have: {sorted(known)}.")
+    graphs = {name: each.graph for name, each in compiled.items()}
+    hosts = {text: own_hypotheses.models_with(text, graphs) for text in options.hypothesis or ()}
 
     fits = run.fit_each(models, method=options.method, target_se=options.target_se)
     comparison = compare(fits, weights)
     report = sections.ranking_report(comparison)
+    report.warnings += _mixed_measures(graphs)
+    ranked = list(comparison.table.sort_values("log_posterior", ascending=False).index)
+    sections.add_checks(report, comparison, run)
+    if hosts:
+        leaders = {text: min(names, key=ranked.index) for text, names in hosts.items()}
+        own_hypotheses.add_hypotheses(report, leaders, models, fits, run, options.target_se)
     if len(fits) > 1:
-        ranked = list(comparison.table.sort_values("log_posterior", ascending=False).index)
         pair = {name: fits[name] for name in ranked[:2]}
         if options.vary != "none":
             _vary_priors(report, run, pair, named, max(0.1, 3 * options.target_se))
@@ -135,8 +172,13 @@ def analyse(found: dict[str, pm.Model], options: Options, run: Run) -> Report:
         if options.accumulate:
             run.say("Refitting as the rows accumulate")
             first, second = pair.values()
-            seed = run.seed_for("accumulation")
-            growth = accumulate(first, second, executor=run.executor, random_seed=seed)
+            growth = accumulate(
+                first,
+                second,
+                executor=run.executor,
+                checkpoint=run.checkpoint("accumulation", pair.values()),
+                random_seed=run.seed_for("accumulation"),
+            )
             sections.add_accumulation(report, growth, " over ".join(pair))
         if options.calibrate:
             run.say(f"Calibrating on {options.calibrate} simulated data sets")
@@ -145,6 +187,7 @@ def analyse(found: dict[str, pm.Model], options: Options, run: Run) -> Report:
                 options.calibrate,
                 weights,
                 executor=run.executor,
+                checkpoint=run.checkpoint("calibration", fits.values(), options.calibrate, weights),
                 random_seed=run.seed_for("calibration"),
                 progressbar=run.progressbar,
             )
@@ -153,6 +196,25 @@ def analyse(found: dict[str, pm.Model], options: Options, run: Run) -> Report:
     for name, model in models.items():
         report.model(model, f"{name}, as read from the model that ran.")
     return report
+
+
+def _mixed_measures(graphs: Mapping[str, ModelGraph]) -> list[str]:
+    """A probability and a density have different units, so their ratio is no Bayes factor."""
+    counted = {
+        name: sum("float" not in each.dtype for each in graph.observed.values())
+        for name, graph in graphs.items()
+        if graph.observed
+    }
+    discrete, continuous = (
+        [x for x in counted if bool(counted[x]) == kind] for kind in (True, False)
+    )
+    if not (discrete and continuous):
+        return []
+    return [
+        f"{discrete[0]!r} gives the data a probability and {continuous[0]!r} gives them a density. "
+        "Their ratio is a Bayes factor only where that density is nearly flat from one whole "
+        "number to the next. Give every model a discrete distribution."
+    ]
 
 
 def _listed(text: str) -> list[str]:

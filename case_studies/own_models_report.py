@@ -15,7 +15,17 @@ from ..evidence import (
     inclusion_factors,
 )
 from ..evidence.ratio import comparability_problems, strength_of
-from .toolkit import COLOURS, Report, Run, as_odds, as_probability, new_figure, with_error
+from .toolkit import (
+    COLOURS,
+    Report,
+    Run,
+    as_odds,
+    as_probability,
+    check_model,
+    new_figure,
+    with_error,
+)
+from .toolkit.model_check import MOST_POINTS
 
 _MOST_ROWS, _MOST_PREDICTED = 60, 5000
 
@@ -55,9 +65,26 @@ def ranking_report(comparison: Comparison) -> Report:
         "The probabilities suppose that one of these models is right, which the evidence cannot "
         "check. " + " ".join(comparison.notes),
         dict.fromkeys(["log Occam factor", "AIC", "BIC"], ".1f")
-        | {"log Z": "±se", "prior": ".3g", "probability": ".3g"},
+        | {"log Z": "±se", "prior": ".3g", "probability": "probability"},
     )
     return report
+
+
+def add_checks(report: Report, comparison: Comparison, run: Run) -> None:
+    """Check the winner's fit. The rows of a user's file may be in any order, even that of y."""
+    fit = comparison.fits[comparison.best]
+    graph = fit.compiled().graph
+    checks = {
+        repr(name): check_model(fit, name, run.rng(f"goodness of fit of {name}"), ordered=False)
+        for name in graph.observed
+    }
+    report.checks = {name: check for name, check in checks.items() if check is not None}
+    report.checked_model = str(comparison.best)
+    if left := [x for x in checks if x not in report.checks] + [*map(repr, graph.likelihood_terms)]:
+        report.text(
+            f"The fit to {', '.join(left)} was not checked. That needs an observed variable that "
+            f"can be simulated, with at most {MOST_POINTS:,} values."
+        )
 
 
 def _plot(report: Report, name: str, result: Any, caption: str, rows: int | None = None) -> None:
@@ -84,14 +111,18 @@ def add_averages(report: Report, comparison: Comparison, run: Run) -> None:
 
 
 def _add_inclusion(report: Report, comparison: Comparison, run: Run) -> None:
-    table = inclusion_factors(comparison).table
+    inclusion = inclusion_factors(comparison)
+    table = inclusion.table
+    if len(table) <= _MOST_ROWS:
+        caption = "Above zero, the data favour the models that have the variable."
+        _plot(report, "inclusion", inclusion, caption, len(table))
     report.answer["inclusion"] = table.to_dict("index")
     report.table(
         "inclusion",
         table.reset_index().rename(columns={"feature": "variable", "log_bf": "log Bayes factor"}),
         "The models that have each variable over those that do not, with the prior and posterior "
         "probabilities that it is needed.",
-        {"log Bayes factor": "±se", "prior": ".3g", "probability": ".3g"},
+        {"log Bayes factor": "±se", "prior": ".3g", "probability": "probability"},
     )
 
 
@@ -113,9 +144,10 @@ def _add_parameters(report: Report, comparison: Comparison, run: Run) -> None:
         report.table(
             "averaged-parameters",
             pd.DataFrame(rows, columns=["variable", "mean", "sd", "2.5%", "97.5%"]),
-            f"The variables that every model has, apart from any with over {_MOST_ROWS} elements. "
-            "An average has a meaning only if the variable means the same in each model.",
-            {"mean": "±sd", "2.5%": ".3g", "97.5%": ".3g"},
+            f"The mean ± standard deviation of the variables that every model has, apart from any "
+            f"with over {_MOST_ROWS} elements. An average has a meaning only if the variable means "
+            "the same in each model.",
+            {"mean": "±sd", "2.5%": "~sd", "97.5%": "~sd"},
         )
 
 

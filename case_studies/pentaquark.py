@@ -18,6 +18,7 @@ from .toolkit import (
     SeriesOptions,
     check_counts,
     check_measurements,
+    check_model,
     evaluate_terms,
     option,
     posterior_draws,
@@ -143,9 +144,12 @@ def weigh_peak(
         expected=winner,
         best_peak_curve=evaluate_terms(peak_model, ["expected"], best_draw)["expected"][0],
         background=np.median(with_peak["background"], axis=0),
-        check=check_counts(series.y, winner, rng)
-        if series.sigma is None
-        else check_measurements(series.y, winner, series.sigma, rng),
+        check=check_model(peak if factors["SMC"].log_bf > 0 else null, "y", rng)
+        or (
+            check_counts(series.y, winner, rng)
+            if series.sigma is None
+            else check_measurements(series.y, winner, series.sigma, rng)
+        ),
     )
 
 

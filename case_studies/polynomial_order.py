@@ -23,6 +23,7 @@ from .toolkit import (
     Run,
     SeriesOptions,
     check_measurements,
+    check_model,
     evaluate_terms,
     option,
     posterior_draws,
@@ -84,12 +85,26 @@ def analyse(options: Options, run: Run) -> Report:
     }
     draws = posterior_draws(fits[main.best].idata, min(1000, 2_000_000 // x.size))
     terms = evaluate_terms(main.models[main.best], ["expected", "noise"], draws)
-    check = check_measurements(y, terms["expected"], terms["noise"], run.rng("goodness of fit"))
+    rng = run.rng("goodness of fit")
+    check = check_model(fits[main.best], "y", rng) or check_measurements(
+        y, terms["expected"], terms["noise"], rng
+    )
     rates = overfitting_rates(SIZES, REPEATS, run.rng("overfitting"))
     given = options.prior_width is not None
     return polynomial_report(
         Findings(
-            series, width, given, main, shrunk, unknown, sensitivities, terms, check, rates, REPEATS
+            series,
+            width,
+            given,
+            main,
+            shrunk,
+            unknown,
+            sensitivities,
+            terms,
+            check,
+            rates,
+            REPEATS,
+            highest < _degree_limit(series),
         )
     )
 
@@ -108,6 +123,11 @@ def _series(options: Options, run: Run) -> Series:
     return series
 
 
+def _degree_limit(series: Series) -> int:
+    """One point is always left over, so that no degree passes through them all."""
+    return min(HIGHEST_DEGREE, np.unique(series.x).size - 2)
+
+
 def _highest_degree(
     series: Series,
     sigma: np.ndarray,
@@ -115,8 +135,7 @@ def _highest_degree(
     factor_range: tuple[float, float] | None,
     asked: int | None,
 ) -> int:
-    """One point is always left over, so that no degree passes through them all."""
-    limit = min(HIGHEST_DEGREE, np.unique(series.x).size - 2)
+    limit = _degree_limit(series)
     if asked is not None and asked > limit:
         raise InputError(
             f"--max-degree can be at most {limit} here: the smaller of {HIGHEST_DEGREE}, and two "

@@ -42,6 +42,12 @@ class Ladder:
         return self.comparison.table[name].to_numpy(float, na_value=np.nan)
 
     @property
+    def departure(self) -> float:
+        """The largest gap from the closed form that is past the errors, or else zero."""
+        gaps = np.abs(self.column("log_z") - self.exact)
+        return gaps[gaps > _DISAGREEMENT * self.column("se") + _QUADRATURE_ERROR].max(initial=0)
+
+    @property
     def factor(self) -> np.ndarray:
         """Draws of the factor on the error bars, at the most probable degree."""
         return np.exp(posterior_draws(self.comparison.fits[self.best].idata)["log_factor"])
@@ -62,6 +68,7 @@ class Findings:
     check: FitCheck
     rates: pd.DataFrame
     repeats: int
+    can_go_higher: bool
 
 
 def polynomial_report(found: Findings) -> Report:
@@ -112,18 +119,21 @@ def _lowest(criterion: np.ndarray) -> int | None:
 def _warn(report: Report, found: Findings) -> None:
     main = found.main
     if main.column("probability")[-1] > 0.2:
+        remedy = (
+            "Raise --max-degree, or try" if found.can_go_higher else "That is the limit, so try"
+        )
         report.warn(
             f"Degree {len(main.models) - 1} is the highest tried and is not ruled out, so a higher "
-            "one may be more probable. Raise --max-degree, or try another kind of curve."
+            f"one may be more probable. {remedy} another kind of curve."
         )
-    for ladder in filter(None, [main, *found.shrunk.values(), found.unknown]):
-        gaps = np.abs(ladder.column("log_z") - ladder.exact)
-        if (wrong := gaps > _DISAGREEMENT * ladder.column("se") + _QUADRATURE_ERROR).any():
-            report.warn(
-                f"The sampled log evidence of degree {wrong.argmax()} is {gaps[wrong][0]:.2g} from "
-                f"the closed form, {ladder.exact[wrong][0]:.3f}. Trust the closed form, unless "
-                "you have edited the model."
-            )
+    if departures := [
+        x.departure for x in (main, *found.shrunk.values(), found.unknown) if x and x.departure
+    ]:
+        report.warn(
+            f"The sampled log evidences are up to {max(departures):,.2f} from the closed form, "
+            "which is of the model as shipped. If you have edited the model, ignore the closed "
+            "form and log_z_exact. If not, trust them instead."
+        )
 
 
 def _odds_section(report: Report, ladder: Ladder) -> None:
@@ -170,7 +180,8 @@ def _odds_section(report: Report, ladder: Ladder) -> None:
         "degrees",
         frame,
         f"The best fit and the Occam factor add up to the log odds against degree {best}. Lower is "
-        "better for AIC and BIC. The closed form shares no code with the sampler.",
+        "better for AIC and BIC. The closed form is of the model as shipped, and shares no code "
+        "with the sampler.",
         dict.fromkeys([*parts, "AIC", "BIC"], "z.2f") | {"log Z": "±se", "closed form": ".4f"},
     )
 

@@ -23,6 +23,7 @@ from .toolkit import (
     SeriesOptions,
     check_counts,
     check_measurements,
+    check_model,
     evaluate_terms,
     option,
     plural,
@@ -164,10 +165,10 @@ def _describe_winner(
     expected, rng = curves["expected"], run.rng(f"goodness of fit from {series.x[0]}")
     if options.noise == "poisson":
         noise = np.sqrt(expected)
-        check = check_counts(series.y, expected, rng)
+        check = check_model(fit, "y", rng) or check_counts(series.y, expected, rng)
     else:
         noise = evaluate_terms(model, ["noise"], some)["noise"].reshape(len(expected), -1)
-        check = check_measurements(series.y, expected, noise, rng)
+        check = check_model(fit, "y", rng) or check_measurements(series.y, expected, noise, rng)
 
     lines, components = pd.DataFrame(columns=COLUMNS, dtype=float), np.empty((0, series.x.size))
     if search.winner.count:

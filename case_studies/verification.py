@@ -14,10 +14,11 @@ from ..data import InputError, sha256_of
 from .catalogue import COMPARE
 from .editing import edited_study
 from .own_models import models_in
-from .toolkit import run_study, with_error
+from .toolkit import plural, run_study, with_error
 from .toolkit.runner import FORMAT_VERSION
 
 _STANDARD_ERRORS, _ROUNDING = 4.0, 1e-6
+_MISSING = "is missing."
 
 type Results = dict[str, Any]
 
@@ -59,11 +60,23 @@ def verify(folder: str | Path, **settings: Any) -> Verification:
     """
     folder = Path(folder).expanduser().resolve()
     before = read_results(folder)
-    if altered := list(_altered_files(folder, before["provenance"])):
+    if altered := list(_altered(folder, _inputs(before["provenance"]))):
         return Verification("different", altered, ["Nothing was run, since it is not that run."])
     with tempfile.TemporaryDirectory(prefix="bayeszoo-verify-") as scratch:
         after = _rerun(folder, before["provenance"], Path(scratch).resolve(), settings)
-    return compare_results(before, after)
+    found = compare_results(before, after)
+    if edited := list(_altered(folder, before["provenance"]["checksums"].get("outputs", {}))):
+        # Large draws are often deleted before a folder is sent, which falsifies nothing.
+        gone = [each for each in edited if each.endswith(_MISSING)]
+        differences = [each for each in edited if each not in gone] + found.differences
+        remarks = (
+            [f"{plural(len(gone), 'file')} of the results cannot be checked. {gone[0]}"]
+            if gone
+            else []
+        )
+        verdict = "different" if differences else found.verdict
+        return Verification(verdict, differences, found.remarks + remarks)
+    return found
 
 
 def _inside(folder: Path, name: str) -> Path:
@@ -73,13 +86,16 @@ def _inside(folder: Path, name: str) -> Path:
     return path
 
 
-def _altered_files(folder: Path, provenance: Results) -> Iterator[str]:
+def _inputs(provenance: Results) -> dict[str, str]:
     sums = provenance["checksums"]
     expected = {f"source/{name}": checksum for name, checksum in sums["source"].items()}
-    expected |= {copy: sums["data"][name] for name, copy in provenance["data_copies"].items()}
+    return expected | {copy: sums["data"][name] for name, copy in provenance["data_copies"].items()}
+
+
+def _altered(folder: Path, expected: Mapping[str, str]) -> Iterator[str]:
     for name, checksum in expected.items():
         if not (path := _inside(folder, name)).is_file():
-            yield f"{name} is missing."
+            yield f"{name} {_MISSING}"
         elif sha256_of(path) != checksum:
             yield f"{name} has changed since the run: its checksum differs."
 
@@ -146,6 +162,20 @@ def compare_results(before: Results, after: Results) -> Verification:
         sentence = f"The headline was {before['headline']!r}, and is now {after['headline']!r}."
         unmoved = repeated and before["answer"] == after["answer"]
         (differences if unmoved else remarks).append(sentence)
+    if repeated and before["answer"] == after["answer"]:
+        differences += [
+            f"The rerun gives a warning that results.json lacks: {warning}"
+            for warning in after["warnings"]
+            if warning not in before.get("warnings", ())
+        ]
+    if before["provenance"]["study"] == COMPARE:
+        read = after["provenance"]["checksums"]["source"].values()
+        remarks += [
+            f"The rerun did not read source/{name}. If the code names the original by its full "
+            "path, this folder cannot be verified without it."
+            for name, checksum in before["provenance"]["checksums"]["source"].items()
+            if checksum not in read
+        ]
     if differences:
         return Verification("different", differences, remarks)
     identical = exact and before["answer"] == after["answer"]

@@ -17,7 +17,7 @@ from ..inference.draws import pooled_values
 from ..inference.monitor import Seed, entropy_of
 from .api import refit
 from .ratio import fit_all, problems_of
-from .remote import run_all
+from .remote import Checkpoint, run_all
 from .result import Evidence, Tabled, with_error
 
 
@@ -63,7 +63,7 @@ def _after(
 ) -> tuple[float, float, list[str]]:
     weights = {name: np.indices(shape)[0] < size for name, shape in shapes.items()}
     fit = refit(with_weighted_observations(graph, weights), target_se, entropy)
-    return fit.log_z, fit.se, fit.problems
+    return float(fit.log_z), float(fit.se), fit.problems
 
 
 def accumulate(
@@ -73,6 +73,7 @@ def accumulate(
     *,
     target_se: float = 0.05,
     executor: Executor | None = None,
+    checkpoint: Checkpoint | None = None,
     random_seed: Seed = None,
     **options: Any,
 ) -> Accumulation:
@@ -104,7 +105,7 @@ def accumulate(
         )
         for size in grid
     ]
-    log_z, errors, doubts = zip(*run_all(jobs, executor), strict=True)
+    log_z, errors, doubts = zip(*run_all(jobs, executor, None, checkpoint), strict=True)
     log_z, errors = np.reshape([log_z, errors], (2, 2, -1))
     table = pd.DataFrame(
         {

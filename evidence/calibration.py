@@ -26,7 +26,7 @@ from ..inference.monitor import Seed, entropy_of, monitored, stream
 from .api import refit
 from .comparison import Prior, prior_probabilities
 from .ratio import comparability_problems, potentials_of
-from .remote import run_all
+from .remote import Checkpoint, run_all
 from .result import Basis, Evidence, Tabled
 
 _FALSE_ALARMS = 0.002
@@ -98,7 +98,7 @@ def _fit_each(
         for data, seed in cases
     ]
     # Data that another model made may be impossible under this one, which is no failure.
-    return [[(x.log_z, x.reliable or x.log_z == -np.inf) for x in row] for row in fits]
+    return [[(float(x.log_z), bool(x.reliable or x.log_z == -np.inf)) for x in row] for row in fits]
 
 
 def _p_value(probabilities: NDArray, outcomes: NDArray, rng: np.random.Generator) -> float:
@@ -123,13 +123,15 @@ def calibrate(
     target_se: float = 0.1,
     potentials: Potentials | None = None,
     executor: Executor | None = None,
+    checkpoint: Checkpoint | None = None,
     random_seed: Seed = None,
     progressbar: bool = True,
 ) -> Calibration:
     """Simulate data sets like the observed one, and check the models' probabilities on them.
 
     Evidence counts as decisive when one model's Bayes factor over every other is at least
-    ``decisive``, and as misleading when that model did not make the data.
+    ``decisive``, and as misleading when that model did not make the data. A call that is repeated
+    with the same arguments, seed and ``checkpoint`` carries on from where it stopped.
     """
     if len(models) < 2 or simulations < 10 or not decisive > 1:
         raise ValueError("Calibration needs two models, ten simulations, and decisive above 1.")
@@ -163,7 +165,7 @@ def calibrate(
         partial(_fit_each, graphs, cases[i : i + _SIMULATIONS_IN_A_JOB], target_se) for i in starts
     ]
     with monitored(progressbar) as monitor:
-        results = run_all(jobs, executor, lambda done: monitor.report("Calibrating", done))
+        results = run_all(jobs, executor, partial(monitor.report, "Calibrating"), checkpoint)
     log_z, reliable = np.concatenate(results).transpose(2, 0, 1)
     with np.errstate(divide="ignore"):
         probabilities = special.softmax(log_z + np.log(weights), axis=1)

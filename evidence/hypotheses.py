@@ -88,7 +88,7 @@ def _parsed(text: str, graph: ModelGraph) -> Any:
         raise EvidenceError(f"Cannot read the hypothesis {text!r}.") from error
 
 
-def _condition(statement: Statement, graph: ModelGraph) -> Any:
+def condition_of(statement: Statement, graph: ModelGraph) -> Any:
     if isinstance(statement, str):
         condition = _parsed(statement, graph)
     else:
@@ -113,14 +113,14 @@ def hypothesis(
     model's variables, by name, to a condition. For a vector it must hold in every element.
     """
     graph, entropy = read_model(model, potentials), entropy_of(random_seed)
-    condition = _condition(statement, graph)
+    condition = condition_of(statement, graph)
     if against == "unrestricted":
         rival = graph
     else:
         rival = constrained(
             graph,
             "the rival hypothesis",
-            ~condition if against == "complement" else _condition(against, graph),
+            ~condition if against == "complement" else condition_of(against, graph),
         )
     first = f"'{statement}'" if isinstance(statement, str) else "the hypothesis"
     names = {"complement": "its complement", "unrestricted": "the unrestricted model"}

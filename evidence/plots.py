@@ -73,6 +73,7 @@ def plot_calibration(forecasts: Any, outcomes: Any, ax: Any) -> Any:
     ax.plot([0, 1], [0, 1], color="0.7", label="calibrated")
     ax.errorbar(stated, [outcomes[group].mean() for group in groups], errors, fmt="o", capsize=3)
     ax.set(xlabel="probability given to a model", ylabel="share in which it made the data")
+    ax.set(xlim=(-0.03, 1.03), ylim=(-0.05, 1.05))
     ax.legend()
     return ax
 
@@ -80,5 +81,6 @@ def plot_calibration(forecasts: Any, outcomes: Any, ax: Any) -> Any:
 def plot_estimates(table: Any, column: str, label: str, ax: Any) -> Any:
     ax = _axes(ax)
     _with_errors(ax, list(table.index), table[column].to_numpy(), table["se"].to_numpy())
+    ax.axvline(0, color="0.7", zorder=0)
     ax.set_xlabel(label)
     return ax

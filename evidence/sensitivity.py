@@ -49,9 +49,16 @@ class Sensitivity(Tabled):
     notes: Sequence[str] = ()
 
     @property
+    def known(self) -> NDArray:
+        """The factors that have a verdict. There is none where both models have no evidence."""
+        factors = self.table.index.to_numpy()
+        return factors[~np.isnan(self.table["log_bf"].to_numpy()) | (factors == 1)]
+
+    @property
     def holds(self) -> tuple[float, float]:
         """The unbroken range of factors around 1 that favour the same model, or neither."""
-        factors, log_bf = self.table.index.to_numpy(), self.table["log_bf"].to_numpy()
+        factors = self.known
+        log_bf = self.table.loc[factors, "log_bf"].to_numpy()
         side = np.sign(log_bf) * [strength_of(x) != "inconclusive" for x in log_bf]
         differs = factors[side != side[factors == 1]]
         low, high = differs[differs < 1].max(initial=0), differs[differs > 1].min(initial=np.inf)
@@ -61,7 +68,7 @@ class Sensitivity(Tabled):
     @property
     def fragile(self) -> bool:
         """Whether the conclusion changes within a factor of three of the width as written."""
-        factors, (low, high) = self.table.index.to_numpy(), self.holds
+        factors, (low, high) = self.known, self.holds
         near = factors[np.abs(np.log(factors)) <= np.log(_PLAUSIBLE) + 1e-9]
         return bool(near.min() < low or near.max() > high)
 
@@ -236,9 +243,11 @@ def prior_sensitivity(
         for i, fit in curve.fits.items()
         for problem in (fit.problems if fit is not fits[name] else [])
     ]
+    with np.errstate(invalid="ignore"):
+        log_bf = a.log_z - b.log_z
     table = pd.DataFrame(
         {
-            "log_bf": a.log_z - b.log_z,
+            "log_bf": log_bf,
             "se": np.hypot(a.se, b.se),
             "refitted": [any(i in x.fits for x in curves.values()) for i in range(len(grid))],
             "reliable": not problems,

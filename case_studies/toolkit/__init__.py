@@ -1,6 +1,7 @@
 """What every study shares: options, the run and its folder, the report, and checks of fit."""
 
 from .goodness_of_fit import FitCheck, check_counts, check_measurements, check_residuals
+from .model_check import check_model
 from .options import DataOptions, SeriesOptions, TableOptions, option
 from .plots import COLOURS, axis_label, fit_figure, new_figure
 from .referee import add_cross_validation, add_sensitivity
@@ -28,6 +29,7 @@ __all__ = [
     "axis_label",
     "check_counts",
     "check_measurements",
+    "check_model",
     "check_residuals",
     "evaluate_terms",
     "fit_figure",

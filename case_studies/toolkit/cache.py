@@ -4,6 +4,7 @@ Each entry appears whole or not at all, the moment that it is finished, so an in
 only the fit in hand. The cache is never needed: an entry that cannot be read is made again.
 """
 
+import json
 import os
 import shutil
 import uuid
@@ -11,6 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from platformdirs import user_cache_path
 
@@ -67,3 +69,17 @@ class Cache:
                 total += status.st_size
                 if total > MOST_BYTES:
                     path.unlink()
+
+
+@dataclass(frozen=True)
+class CachedJobs:
+    """A checkpoint in the cache, with an entry for each finished job."""
+
+    cache: Cache
+    key: str
+
+    def get(self, job: int) -> Any:
+        return self.cache.fetch(f"{self.key}.{job}.json", lambda path: json.loads(path.read_text()))
+
+    def __setitem__(self, job: int, result: Any) -> None:
+        self.cache.keep(f"{self.key}.{job}.json", lambda path: path.write_text(json.dumps(result)))

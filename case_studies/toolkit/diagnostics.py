@@ -12,12 +12,18 @@ from .wording import with_error
 
 
 def misfit_warnings(report: Report) -> list[str]:
+    failed = {x: "; ".join(check.problems) for x, check in report.checks.items() if not check.fits}
+    if report.checked_model:
+        return [
+            f"The most probable model, {report.checked_model!r}, does not describe {subject}: "
+            f"{problems}. A wrong model can still win, so do not quote these numbers. Try another "
+            "likelihood or shape."
+            for subject, problems in failed.items()
+        ]
     return [
-        f"No model describes {subject}: {'; '.join(check.problems)}. The evidence only ranks "
-        "models that are all wrong, so do not quote these numbers. Try another model, or a "
-        "narrower part of the data."
-        for subject, check in report.checks.items()
-        if not check.fits
+        f"No model describes {subject}: {problems}. The evidence only ranks models that are all "
+        "wrong, so do not quote these numbers. Try another model, or a narrower part of the data."
+        for subject, problems in failed.items()
     ]
 
 
@@ -71,13 +77,14 @@ def add_diagnostics(report: Report, run: Run) -> None:
             | {"fits": check.fits}
             for subject, check in report.checks.items()
         ]
+        frame = pd.DataFrame(checks)
         report.table(
             "goodness-of-fit",
-            pd.DataFrame(checks),
+            frame,
             "Goodness of fit of the winning model. Each p is the share of data sets simulated from "
             f"the fit that are at least as extreme as the real one; below {THRESHOLD} it fails. "
             "The deviance is that of the average fit: chi-squared for Gaussian noise.",
-            dict.fromkeys(checks[0], ".3f") | {"deviance": ".1f"},
+            dict.fromkeys(frame.columns, ".3f") | {"deviance": ".1f"},
         )
     if run.fits:
         fits = [

@@ -13,6 +13,7 @@ import pymc as pm
 from markupsafe import Markup
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.basic import get_underlying_scalar_constant_value
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Sum
 
@@ -181,6 +182,10 @@ class _Writer:
         name = type(core).__name__.lower()
         if name in _TRANSPARENT:
             return self.formula(inputs[0])
+        if (precision := _precision_in(variable)) is not None:
+            root = self.formula(precision)
+            over = _tag("mfrac", _number(1), _tag("msqrt", root.markup))
+            return _Formula(over, _PRODUCT, root.axes)
         parts = [self.formula(each) for each in inputs]
         first = parts[0]
         if isinstance(op, DimShuffle):
@@ -203,6 +208,23 @@ class _Writer:
         formula = _elementwise(name, parts)
         axes = (("",) * variable.ndim + formula.axes)[len(formula.axes) :]
         return _Formula(formula.markup, formula.binding, axes)
+
+
+def _precision_in(variable: Any) -> Any:
+    """PyMC turns ``tau=`` into the standard deviation abs(tau) ** -0.5 * sign(tau)."""
+
+    def arguments(each: Any, operation: str) -> Any:
+        core = getattr(each.owner.op, "scalar_op", None) if each.owner else None
+        return each.owner.inputs if type(core).__name__ == operation else None
+
+    factors = arguments(variable, "Mul")
+    if not factors or len(factors) != 2:
+        return None
+    power, sign = arguments(factors[0], "Pow"), arguments(factors[1], "Sign")
+    if not power or not sign or arguments(power[0], "Abs") != sign:
+        return None
+    exponent = get_underlying_scalar_constant_value(power[1], raise_not_constant=False)
+    return sign[0] if isinstance(exponent, np.ndarray | np.generic) and exponent == -0.5 else None
 
 
 def _sum_over(letters: str, summand: _Formula, axes: tuple[str, ...]) -> _Formula:

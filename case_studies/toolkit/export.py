@@ -12,8 +12,14 @@ type Columns = Sequence[Mapping[str, Any]]
 
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi o pi rho"
 _GREEK += " varsigma sigma tau upsilon phi chi psi omega"
+_GREEK_CAPITALS = "Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+_SIGNS = "approx ne infty surd propto"
 _LATEX = str.maketrans(
     {chr(0x3B1 + i): rf"$\{name}$" for i, name in enumerate(_GREEK.split()) if name != "o"}
+    | {chr(0x391 + _GREEK.split().index(x.lower())): rf"$\{x}$" for x in _GREEK_CAPITALS.split()}
+    | {sign: rf"$\{name}$" for sign, name in zip("≈≠∞√∝", _SIGNS.split(), strict=True)}
+    | {sign: f"$^{{{plain}}}$" for sign, plain in zip("⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻", "0123456789+-", strict=True)}
+    | {sign: f"$_{digit}$" for digit, sign in enumerate("₀₁₂₃₄₅₆₇₈₉")}
     | {sign: rf"\{sign}" for sign in "&%$#_{}"}
     | {sign: f"{{{sign}}}" for sign in "[]*"}  # after \\ these would be read as its arguments
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import xlogy
 
 THRESHOLD = 0.001
-_SIMULATIONS = 8000
+SIMULATIONS = 8000
 _VALUES_PER_BATCH = 2_000_000
 
 Residuals = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -35,6 +35,10 @@ _STATISTICS = {
     "neighbour correlation": _Statistic(
         lambda r: (r[:, 1:] * r[:, :-1]).sum(axis=1) / ((r**2).sum(axis=1) + 1e-300),
         "neighbouring residuals move together, so the shape is wrong or the noise is correlated",
+    ),
+    "trend": _Statistic(
+        lambda r: sum(fifth.sum(axis=1) ** 2 for fifth in np.array_split(r, 5, axis=1)),  # pyright: ignore
+        "the residuals change with the prediction, so the shape is wrong",
     ),
 }
 
@@ -69,21 +73,27 @@ def check_residuals(
     residuals of the data under those posterior draws, and of data freshly simulated from them.
     Leave ``ordered`` on only if neighbouring points are neighbours in some real sense.
     """
+    names = ["scatter", "largest residual"] + ["neighbour correlation"] * ordered
+    return check_statistics(residuals, draws, rng, names, SIMULATIONS)
+
+
+def check_statistics(
+    residuals: Residuals, draws: int, rng: np.random.Generator, names: list[str], simulations: int
+) -> FitCheck:
     points = residuals(np.zeros(1, dtype=int))[0].shape[1]
-    names = [name for name in _STATISTICS if ordered or name != "neighbour correlation"]
     exceeded = dict.fromkeys(names, 0)
     total = np.zeros(points)
-    indices = rng.permutation(max(draws, _SIMULATIONS))[:_SIMULATIONS] % draws
-    batches = min(_SIMULATIONS, 1 + _SIMULATIONS * points // _VALUES_PER_BATCH)
+    indices = rng.permutation(max(draws, simulations))[:simulations] % draws
+    batches = min(simulations, 1 + simulations * points // _VALUES_PER_BATCH)
     for batch in np.array_split(indices, batches):
         real, simulated = residuals(batch)
         total += real.sum(axis=0)
         for name in names:
             statistic = _STATISTICS[name].of
             exceeded[name] += int((statistic(simulated) >= statistic(real)).sum())
-    p_values = {name: count / _SIMULATIONS for name, count in exceeded.items()}
+    p_values = {name: count / simulations for name, count in exceeded.items()}
     problems = tuple(_STATISTICS[name].complaint for name in names if p_values[name] < THRESHOLD)
-    mean = total / _SIMULATIONS
+    mean = total / simulations
     return FitCheck(p_values, float(mean @ mean), points, mean, problems)
 
 

@@ -53,6 +53,11 @@ def choices(annotation: Any) -> tuple[Any, ...]:
     return tuple(value for literal in literals for value in get_args(literal))
 
 
+def repeats(annotation: Any) -> bool:
+    """Whether the option is a list, whose flag is given once for each entry."""
+    return any(get_origin(each) is list for each in (annotation, *get_args(annotation)))
+
+
 def resolve_options(options_class: type, study: str, given: Mapping[str, Any]) -> Any:
     """The class's defaults, then a named data set's, then those the user gave; all checked."""
     known = {each.name: each for each in fields(options_class)}
@@ -72,6 +77,8 @@ def resolve_options(options_class: type, study: str, given: Mapping[str, Any]) -
         allowed = choices(annotations[name])
         if allowed and value not in allowed:
             raise InputError(f"{flag(name)} is one of {', '.join(allowed)}; not {value!r}.")
+        if repeats(annotations[name]) and isinstance(value, str):
+            value = [value]
         values[name] = tuple(value) if isinstance(value, list) else value
         _check_numbers(name, values[name], known[name].metadata.get("positive", False))
     return options_class(**values)

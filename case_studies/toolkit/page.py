@@ -66,6 +66,9 @@ def _displayed(block: Block) -> dict[str, Any]:
         if name in errors:
             pairs = zip(frame[name], frame[errors[name]], strict=True)
             cells = ["" if pd.isna(value) else with_error(value, error) for value, error in pairs]
+        elif (spec := block.formats.get(name, "")).startswith("~"):
+            pairs = zip(frame[name], frame[spec[1:]], strict=True)
+            cells = [with_error(value, error).partition(" ±")[0] for value, error in pairs]
         elif name not in errors.values():
             cells = [_cell(value, block.formats.get(name, ".5g")) for value in frame[name]]
         else:
@@ -82,4 +85,6 @@ def _cell(value: Any, spec: str) -> str:
         return ""
     if isinstance(value, int | np.integer):
         return f"{value:,}"
+    if spec == "probability":
+        return ">0.999" if value > 0.999 else f"{value:.3g}"
     return format(value, spec) if isinstance(value, float | np.floating) else str(value)

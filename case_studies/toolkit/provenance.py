@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 from ...data import sha256_of
 from ..catalogue import Study
 from ..editing import study_files, write_files
 from .fingerprint import engine_checksum, versions
-from .options import flag
+from .options import flag, repeats
 from .run import Run
 
 
@@ -25,7 +25,7 @@ def record_provenance(
     own = [file for file in run.data_files if "copy" in file]
     return {
         "study": study.name,
-        "command": command_line(_command(study), {**given, "seed": run.seed}),
+        "command": _command_line(study, {**given, "seed": run.seed}),
         "given": given,
         "options": asdict(options),
         "seed": run.seed,
@@ -42,6 +42,13 @@ def record_provenance(
         },
         **whereabouts,
     }
+
+
+def output_checksums(folder: Path) -> dict[str, str]:
+    """Of the page, tables, figures and draws, so that ``verify`` can see an edit to one."""
+    names = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    outputs = [name for name in names if name.parts[0] not in ("source", "data")]
+    return {name.as_posix(): sha256_of(folder / name) for name in outputs}
 
 
 def _source(study: Study, run: Run) -> tuple[dict[str, bytes], dict[str, str]]:
@@ -77,14 +84,16 @@ def _command(study: Study) -> list[str]:
     return ["compare", shown.removeprefix("./")] if study.file else ["run", shown]
 
 
-def command_line(command: list[str], options: Mapping[str, Any]) -> str:
-    words = ["bayeszoo", *command]
+def _command_line(study: Study, options: Mapping[str, Any]) -> str:
+    words, annotations = ["bayeszoo", *_command(study)], get_type_hints(study.script.Options)
     for name, value in options.items():
+        values = list(map(_as_typed, value if isinstance(value, tuple | list) else [value]))
         if isinstance(value, bool):
             words.append(flag(name if value else f"no_{name}"))
+        elif repeats(annotations.get(name)):
+            words += [word for each in values for word in (flag(name), each)]
         else:
-            values = value if isinstance(value, tuple | list) else [value]
-            words += [flag(name), *map(_as_typed, values)]
+            words += [flag(name), *values]
     return shlex.join(words)
 
 

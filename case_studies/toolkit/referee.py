@@ -1,6 +1,7 @@
 """Sections that answer a referee: does the conclusion turn on a prior, and does LOO agree?"""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -49,6 +50,8 @@ def add_sensitivity(
                 f"The conclusion turns on {kind}. "
                 f"For {label}, {verdict} {remedy}, and quote the curve."
             )
+        if len(curve.known) < len(curve.table):
+            report.warn(f"For {label}, part of the curve against {prior} could not be computed.")
         if not curve.reliable:
             sentences.append(f"The curve for {label} is not reliable. {curve.problems[0]}")
         summary = {"comparison": label, "variable": curve.variable, "holds": judged.holds}
@@ -73,17 +76,19 @@ def add_sensitivity(
 
 def _by_winner(curve: Sensitivity) -> Sensitivity:
     """The same curve with every lead made decisive, so that only a change of leader counts."""
-    table = curve.table.assign(log_bf=np.copysign(np.inf, curve.table["log_bf"]))
+    log_bf: Any = curve.table["log_bf"]
+    table = curve.table.assign(log_bf=np.copysign(np.inf, log_bf).where(log_bf.notna()))
     return Sensitivity(curve.variable, table, curve.problems, curve.n_fits)
 
 
 def _verdict(curve: Sensitivity, prior: str, winner_only: bool) -> str:
-    (low, high), tried = curve.holds, curve.table.index.to_numpy()
+    (low, high), tried = curve.holds, curve.known
     claim = "the same model leads" if winner_only else "the verdict is the same"
     ends = [f"below {low:.2g}"] * int(low > tried[0]) + [f"above {high:.2g}"] * int(
         high < tried[-1]
     )
-    rest = f"and changes {' and '.join(ends)}" if ends else "which is the whole range tried"
+    whole = "tried" if len(tried) == len(curve.table) else "that could be computed"
+    rest = f"and changes {' and '.join(ends)}" if ends else f"which is the whole range {whole}"
     return f"{claim} from {low:.2g} to {high:.2g} times {prior}, {rest}."
 
 

@@ -35,6 +35,8 @@ class Report:
     """The goodness of fit of each winning model, by what it was fitted to."""
     warnings: list[str] = field(default_factory=list)
     sections: list[tuple[str, list[Block]]] = field(default_factory=list)
+    checked_model: str = ""
+    """The model that ``checks`` are of, where its failure says nothing of the others."""
 
     def warn(self, sentence: str) -> None:
         """Say something at the top of the report, in the terminal and in results.json."""
@@ -59,8 +61,9 @@ class Report:
     ) -> None:
         """Show a frame's columns, and save them as ``tables/NAME.csv``, ``.md`` and ``.tex``.
 
-        ``formats`` maps a column to a format such as ".2f", or to "±OTHER" to show it with the
-        error held in the column OTHER.
+        ``formats`` maps a column to a format such as ".2f", to "±OTHER" to show it with the
+        error held in the column OTHER, to "~OTHER" to round it as for that error, or to
+        "probability" so that it never rounds to one.
         """
         self._add(Block("table", frame, name, caption, formats or {}))
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, as_completed
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,16 +12,16 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 import pymc as pm
 
 from ...data import InputError, Series, Table, locate, read_series, read_tables, sha256_of
 from ...evidence import Evidence, EvidenceError, Sensitivity, load, log_evidence, prior_sensitivity
+from ...evidence.remote import submit
 from ...evidence.result import Basis
 from ...inference.adapter import compile_graph, read_model
-from .cache import Cache
+from .cache import Cache, CachedJobs
 from .fingerprint import checksum, engine_checksum, model_checksum, versions
 from .folder import RunFolder
 from .options import SeriesOptions, TableOptions
@@ -221,6 +221,11 @@ class Run:
         self.cache.keep(entry, partial(_write_curve, curve))
         return curve
 
+    def checkpoint(self, purpose: str, fits: Iterable[Evidence], *settings: Any) -> CachedJobs:
+        """For work on some of this run's fits that is seeded by ``seed_for(purpose)``."""
+        keys = [self._keys[fit] for fit in fits]
+        return CachedJobs(self.cache, self._key(purpose, purpose, keys, settings))
+
     def keep_draws(self, name: str, idata: Any) -> None:
         """Save draws that did not come from ``fit``."""
         content = bytes(idata.to_netcdf(engine="h5netcdf"))  # HDF5 itself crashes on a full disk
@@ -245,16 +250,12 @@ def _as_finished(
     if executor is None:
         yield from ((name, job()) for name, job in jobs.items())
         return
-    futures = {executor.submit(_call, cloudpickle.dumps(job)): name for name, job in jobs.items()}
+    futures = {submit(executor, job): name for name, job in jobs.items()}
     try:
         yield from ((futures[future], future.result()) for future in as_completed(futures))
     finally:
         for future in futures:
             future.cancel()
-
-
-def _call(job: bytes) -> Evidence:
-    return cloudpickle.loads(job)()
 
 
 def _write_curve(curve: Sensitivity, path: Path) -> None:

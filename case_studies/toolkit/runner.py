@@ -21,7 +21,7 @@ from .folder import run_folder
 from .options import resolve_options
 from .page import write_page
 from .plots import STYLE
-from .provenance import record_provenance
+from .provenance import output_checksums, record_provenance
 from .report import Report
 from .run import Run
 
@@ -72,7 +72,8 @@ def run_study(
             *numerical_warnings(report, run),
         ]
         if misfits:  # the headline gets quoted without the warnings under it
-            report.headline = f"No model fits, so this is not to be trusted: {report.headline}"
+            subject = "The winner does not fit" if report.checked_model else "No model fits"
+            report.headline = f"{subject}, so this is not to be trusted: {report.headline}"
         add_diagnostics(report, run)
         verdict = {"fits_data": not misfits} if report.checks else {}
         results = _as_json(
@@ -87,6 +88,7 @@ def run_study(
             }
         )
         write_page(report, folder, study=study, misfits=misfits, warnings=warnings, results=results)
+        results["provenance"]["checksums"]["outputs"] = output_checksums(folder.draft)
         text = json.dumps(results, indent=2, allow_nan=False)
         (folder.draft / "results.json").write_text(text + "\n", encoding="utf-8")
     run.cache.trim()

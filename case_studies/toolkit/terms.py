@@ -1,6 +1,6 @@
 """Draws of a model's named terms, such as its background, computed only when a report asks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,8 @@ import pytensor.tensor as pt
 from pytensor.compile.mode import Mode
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors
+
+from ...inference.adapter import ModelGraph
 
 NUMPY_MODE = Mode(linker="py", optimizer="None")
 """For graphs that run once: compiling would take longer than the arithmetic."""
@@ -32,18 +34,35 @@ def evaluate_terms(
 ) -> dict[str, np.ndarray]:
     """The value of each named term for each draw of the free variables, with draws first."""
     named = {term.name: term for term in ancestors([*model.basic_RVs, *model.deterministics])}
-    values = [np.asarray(draws[rv.name], dtype=rv.dtype) for rv in model.free_RVs]
-    inputs = [pt.tensor(dtype=rv.dtype, shape=(None, *rv.type.shape)) for rv in model.free_RVs]
-    terms = [named[name] for name in names]
-    batched = vectorize_graph(terms, dict(zip(model.free_RVs, inputs, strict=True)))
-    # A term that no free variable enters has no axis of draws yet.
-    outputs = [
-        each if each.type.ndim > term.type.ndim else pt.repeat(each[None], inputs[0].shape[0], 0)  # pyright: ignore
-        for each, term in zip(batched, terms, strict=True)
+    if missing := [name for name in names if name not in named]:
+        raise LookupError(f"The model has no term called {missing[0]!r}, which is needed here.")
+    function = batched(model.free_RVs, [named[name] for name in names])
+    return dict(zip(names, function(*(draws[rv.name] for rv in model.free_RVs)), strict=True))
+
+
+def with_inputs(graph: ModelGraph) -> tuple[ModelGraph, dict[str, Any]]:
+    """The graph with a plain input for each free variable, so that nothing in it is drawn anew."""
+    inputs = {name: variable.type() for name, variable in graph.free.items()}
+    return graph.substituted({graph.free[name]: x for name, x in inputs.items()}), inputs
+
+
+def batched(inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[..., list[np.ndarray]]:
+    """``outputs`` as a function of arrays for ``inputs``, all with a first axis of draws."""
+    stacks = [pt.tensor(dtype=each.dtype, shape=(None, *each.type.shape)) for each in inputs]
+    results = vectorize_graph(list(outputs), dict(zip(inputs, stacks, strict=True)))
+    # An output that no input enters has no axis of draws yet.
+    results = [
+        each if each.type.ndim > single.type.ndim else pt.repeat(each[None], stacks[0].shape[0], 0)  # pyright: ignore
+        for each, single in zip(results, outputs, strict=True)
     ]
-    function: Any = pm.compile(inputs, outputs, mode=NUMPY_MODE, on_unused_input="ignore")
-    batches = [
-        function(*(value[start : start + _BATCH] for value in values))
-        for start in range(0, len(values[0]), _BATCH)
-    ]
-    return {name: np.concatenate([b[i] for b in batches]) for i, name in enumerate(names)}
+    function: Any = pm.compile(stacks, results, mode=NUMPY_MODE, on_unused_input="ignore")
+
+    def evaluate(*given: Any) -> list[np.ndarray]:
+        values = [np.asarray(x, dtype=each.dtype) for x, each in zip(given, inputs, strict=True)]
+        batches = [
+            function(*(value[start : start + _BATCH] for value in values))
+            for start in range(0, len(values[0]), _BATCH)
+        ]
+        return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+
+    return evaluate

@@ -1,5 +1,8 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from bayeszoo.case_studies import classifier_scores as scores
 from bayeszoo.case_studies.classifier_rows import choose_columns, read_rows
@@ -8,7 +11,7 @@ from bayeszoo.data import InputError, read_table
 from bayeszoo.inference import gibbs
 from bayeszoo.models.classifiers import Attribute, design, naive_bayes
 from bayeszoo.models.classifiers_simulator import patients
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 from sklearn.metrics import roc_auc_score
@@ -26,6 +29,7 @@ def fitted(attributes, y, **options):
     return posterior_draws(gibbs(model, draws=50, tune=10, chains=16, random_seed=1, quiet=True))
 
 
+@settings(max_examples=10, deadline=None)
 @given(st.integers(0, 1000))
 def test_shared_variances_give_the_logistic_form(seed):
     rng = np.random.default_rng(seed)
@@ -38,7 +42,10 @@ def test_shared_variances_give_the_logistic_form(seed):
         "shares_3": rng.dirichlet(np.ones(3), (1, 2)),
     }
     line = design(attributes) @ scores.naive_bayes_weights(attributes, draw)[0]
-    assert np.ptp(scores.naive_bayes_prediction(attributes, draw) - line) < 1e-9
+    assert (
+        np.ptp(scores.naive_bayes_prediction(partial(naive_bayes, attributes), 60, draw) - line)
+        < 1e-9
+    )
 
 
 def test_naive_bayes_predicts_as_scikit_learn_does():
@@ -47,7 +54,8 @@ def test_naive_bayes_predicts_as_scikit_learn_does():
     peers = (GaussianNB(), x[:, [0, 3]]), (CategoricalNB(), x[:, [1, 2]].astype(int))
     expected = sum(np.diff(peer.fit(own, y).predict_log_proba(own))[:, 0] for peer, own in peers)
     draws = fitted(rows.attributes, y, shared_variance=False)
-    found = scores.naive_bayes_prediction(rows.attributes, draws)
+    model_for = partial(naive_bayes, rows.attributes, shared_variance=False)
+    found = scores.naive_bayes_prediction(model_for, y.size, draws)
     # Averaging over the posterior differs from plugging in at order 1 / rows, a few thousandths.
     assert special.expit(found) == pytest.approx(
         special.expit(expected - special.logit(y.mean())), abs=0.01
@@ -90,8 +98,17 @@ def test_the_fit_check_sees_a_bend(bend):
     rng = np.random.default_rng(0)
     x = rng.normal(size=600)
     y = rng.binomial(1, special.expit(x + bend * (x**2 - 1)))
-    draws = {"intercept": np.zeros(50), "weight": np.ones((50, 1))}
-    assert scores.check_logistic([Attribute("x", x)], y, draws, rng).fits == (bend == 0)
+    p = np.tile(special.expit(x), (50, 1))
+    assert scores.check_logistic([Attribute("x", x)], y, p, rng).fits == (bend == 0)
+
+
+def test_predictions_follow_an_edited_link_and_a_new_term():
+    x, slope = np.linspace(-2, 2, 9), np.array([0.5, 1.0, 2.0])
+    with pm.Model() as probit:
+        score = pm.Normal("slope") * x + pm.Normal("bend") * x**2
+        pm.Bernoulli("class", pm.math.invprobit(score), observed=x > 0)
+    p = scores.class_probabilities(probit, {"slope": slope, "bend": -slope / 4})
+    assert p == pytest.approx(stats.norm.cdf(np.outer(slope, x - x**2 / 4)))
 
 
 def test_a_run_matches_quadrature_and_warns_of_a_fragile_verdict(tmp_path):

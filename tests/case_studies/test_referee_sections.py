@@ -48,3 +48,15 @@ def test_the_evidence_against_a_scale_has_its_prior_divided_out(noise, fragile):
     exact = stats.norm.logpdf(3.0, np.log(curve["value"]), noise)
     np.testing.assert_allclose(curve["log_z"], exact - exact.max(), atol=0.01)
     assert bool(report.warnings) == fragile
+
+
+@pytest.mark.parametrize("winner_only", [False, True])
+def test_a_point_that_could_not_be_computed_is_no_change_of_verdict(winner_only):
+    columns = {"log_bf": [-9, -8, -7, np.nan, np.nan], "se": 0.1, "refitted": True}
+    curve = Sensitivity("b", pd.DataFrame(columns, pd.Index(FACTORS, name="factor")), ["zero"], 5)
+    report = Report("", {})
+    add_sensitivity(report, {"a over b": curve}, "it", winner_only=winner_only)
+    assert report.answer["sensitivity"][0]["holds"] == (0.1, 1)
+    assert "the whole range that could be computed" in report.sections[0][1][0].content
+    (warning,) = report.warnings
+    assert "could not be computed" in warning

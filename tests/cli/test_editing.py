@@ -98,3 +98,18 @@ def test_a_folder_is_never_overwritten_or_mistaken(capsys):
     }.items():
         assert main(words.split()) == 1
         assert cause in capsys.readouterr().err
+
+
+def test_the_check_of_fit_follows_an_edited_likelihood():
+    x = np.linspace(0, 10, 40)
+    y = 1 + 0.5 * x + 0.3 * np.random.default_rng(0).normal(size=40)
+    y[[7, 25]] += [5, -4]
+    np.savetxt("points.txt", np.c_[x, y, np.full(40, 0.3)], header="x y sigma")
+    main(["new", "polynomial-order", "mine"])
+    model = "mine/models/polynomial.py"
+    edit(model, 'pm.Normal("y", expected, ', 'pm.StudentT("y", nu=2, mu=expected, sigma=')
+    edit("mine/study.py", "[10, 30, 100, 300, 1000, 3000], 1000", "[10, 30], 20")
+    assert main(["run", "mine", "--data", "points.txt", "--max-degree", "1", "--out", "run"]) == 0
+    results = json.loads(Path("run/results.json").read_text())
+    assert results["answer"]["fits_data"]
+    assert sum("closed form" in warning for warning in results["warnings"]) == 1

@@ -1,6 +1,7 @@
 """A user's day: compare the models in a file, edit them, be interrupted, and verify the result."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -11,7 +12,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from bayeszoo.cli import main
+from bayeszoo.evidence.api import refit
 from scipy import stats
+from scipy.special import logit
 
 Y = np.array([0.9, 0.2, 1.6, 0.4, 1.1, -0.3, 0.8])
 MODELS = """\
@@ -130,6 +133,8 @@ def test_a_damaged_or_unwritable_cache_costs_only_time(tmp_path, monkeypatch, ca
         ('Normal("mean", 0, WIDE)', 'Flat("mean")', [], "'mean'"),
         ("mean, 1, observed=y", "mean, 1, observed=y[1:]", [], "different data"),
         ("", "", ["--vary", "mena"], "no model has 'mena'"),
+        ("", "", ["--hypothesis", "mena > 0"], r"fits no model.*'mena'.*\['mean'\]"),
+        ("", "", ["--hypothesis", "mean == 0"], "cannot be tested"),
         ("", "", ["--prior", "1"], "2 positive numbers"),
         ("", "", ["--models", "other"], "chooses from: zero, shifted"),
     ],
@@ -163,10 +168,14 @@ def test_bambi_models():
         "flat = bmb.Model('y ~ 1', data, priors={'Intercept': unit, 'sigma': 1})\n"
         "line = bmb.Model('y ~ x', data, priors={'Intercept': unit, 'x': unit, 'sigma': 1})\n"
     )
-    models, x = compare("run")["models"], np.arange(7.0) - 3
+    results = compare("run")
+    assert not any("Bambi" in warning for warning in results["warnings"])
+    models, x = results["models"], np.arange(7.0) - 3
     assert_exact(models["flat"], 1)
     truth = stats.multivariate_normal(np.zeros(7), np.eye(7) + 1 + np.outer(x, x)).logpdf(Y)
     assert abs(models["line"]["log_z"] - truth) < 4 * models["line"]["se"] + 1e-6
+    Path("mine.py").write_text(Path("mine.py").read_text().replace("'x': unit, ", ""))
+    assert "Bambi chose some priors of 'line'," in compare("default", *QUICK)["warnings"][-1]
 
 
 def test_verify_needs_only_the_folder(project, tmp_path, monkeypatch, capsys):
@@ -261,3 +270,94 @@ def test_the_missing_extra_is_named(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "distributed", None)
     assert main(["compare", "mine.py", "--scheduler", "unused"]) == 1
     assert "bayeszoo[dask]" in capsys.readouterr().err
+
+
+def test_hypotheses_agree_with_the_normal_posterior_and_can_be_verified(capsys):
+    statements = ["mean > 0", "|mean| < 0.1"]
+    results = compare("run", *QUICK, *(x for text in statements for x in ("--hypothesis", text)))
+    variance = 1 / (Y.size + 0.25)
+    posterior, prior = stats.norm(variance * Y.sum(), variance**0.5), stats.norm(0, 2)
+    for text, ends in zip(statements, [(0, np.inf), (-0.1, 0.1)], strict=True):
+        found = results["answer"]["hypotheses"][text]
+        after, before = (np.diff(each.cdf(ends))[0] for each in (posterior, prior))
+        assert found["model"] == "shifted"
+        assert abs(found["log_bf"] - logit(after) + logit(before)) < 4 * found["se"]
+        gap = found["unrestricted_log_bf"] - np.log(after / before)
+        assert abs(gap) < 4 * found["unrestricted_se"]
+    command = results["provenance"]["command"]
+    assert "--hypothesis 'mean > 0' --hypothesis '|mean| < 0.1'" in command
+    assert {"hypotheses.png", "inclusion.png"} <= {x.name for x in Path("run/figures").iterdir()}
+    capsys.readouterr()
+    assert main(["verify", "run", "--quiet"]) == 0
+    assert capsys.readouterr().out == "The results are identical.\n"
+
+
+@pytest.mark.parametrize(("scale", "fits"), [(1, True), (8, False)])
+def test_the_winner_is_checked_against_the_data(scale, fits):
+    np.savetxt("y.txt", scale * Y)
+    results = compare("run", *QUICK)
+    assert results["answer"]["fits_data"] == fits
+    assert results["headline"].startswith("The winner does not fit") != fits
+
+
+def test_a_probability_against_a_density_is_announced():
+    np.savetxt("y.txt", [1, 0, 2, 1, 0])
+    counts = 'with pm.Model() as counts:\n    pm.Poisson("y", 1, observed=y)\n'
+    Path("mine.py").write_text(MODELS + counts)
+    assert "'counts' gives the data a probability" in compare("run", *QUICK)["warnings"][0]
+
+
+def test_calibration_and_accumulation_carry_on_after_an_interruption(monkeypatch):
+    words, calls, stop_at = [*QUICK, "--accumulate", "--calibrate", "20"], [], 25
+
+    def counted(*arguments):
+        calls.append(arguments)
+        if len(calls) == stop_at:
+            raise KeyboardInterrupt
+        return refit(*arguments)
+
+    whole = compare("whole", *words, "--seed", "2")["answer"]
+    shutil.rmtree(os.environ["BAYESZOO_CACHE"])
+    monkeypatch.setattr("bayeszoo.evidence.calibration.refit", counted)
+    assert main(["compare", "mine.py", *words, "--seed", "2"]) == 130
+    monkeypatch.setattr("bayeszoo.evidence.accumulation.refit", counted)
+    assert compare("resumed", *words, "--seed", "2")["answer"] == whole
+    assert len(calls) == stop_at + 20  # the second ten simulations, with two models each
+    compare("other weights", *words, "--seed", "2", "--prior", "2,1")
+    assert len(calls) == stop_at + 20 + 40
+
+
+def test_verify_sees_edited_results_and_data_read_from_outside(project, capsys):
+    Path("mine.py").write_text(MODELS.replace('"y.txt"', repr(str(project / "y.txt"))))
+    np.savetxt("y.txt", 8 * Y)
+    results = compare("run", *QUICK)
+    shutil.rmtree("run/draws")
+    capsys.readouterr()
+    assert main(["verify", "run", "--quiet"]) == 0
+    shown = " ".join(capsys.readouterr().out.split())
+    assert "did not read source/y.txt" in shown
+    assert "2 files of the results cannot be checked" in shown
+
+    Path("run/tables/comparison.tex").write_text("a better number")
+    Path("run/results.json").write_text(json.dumps(results | {"warnings": []}))
+    assert main(["verify", "run", "--quiet"]) == 1
+    shown = " ".join(capsys.readouterr().out.split())
+    assert "tables/comparison.tex has changed" in shown
+    assert "a warning that results.json lacks" in shown
+
+
+def test_tables_and_equations_read_as_a_paper_would_have_them():
+    np.savetxt("y.txt", Y + 3000)
+    Path("mine.py").write_text(
+        MODELS.replace('"y", 0, 1', '"y", pm.Normal("mean", 2990, 1), 1')
+        .replace('"mean", 0, WIDE', '"mean", 3000, tau=pm.Data("precision", 0.25)')
+        .replace("zero", "Δ")
+    )
+    compare("run", *QUICK)
+    table = Path("run/tables/comparison.tex").read_text()
+    assert r"$\Delta$" in table
+    assert r"\textgreater{}0.999" in table
+    variance = 1 / (Y.size + 0.25)
+    low = Path("run/tables/averaged-parameters.md").read_text().splitlines()[2].split("|")[3]
+    assert float(low) == pytest.approx(3000 + variance * Y.sum() - 1.96 * variance**0.5, abs=0.1)
+    assert "<mn>1</mn><msqrt><mi>precision</mi></msqrt>" in Path("run/report.html").read_text()
