@@ -53,6 +53,8 @@ class FitCheck:
     residuals: np.ndarray
     """Each point's residual in standard deviations, averaged over the draws."""
     problems: tuple[str, ...]
+    per_draw: bool = True
+    """False if residuals are from the average fit, which a flexible model brings close to zero."""
 
     @property
     def fits(self) -> bool:
@@ -61,7 +63,7 @@ class FitCheck:
     @property
     def too_good(self) -> bool:
         """Whether the data scatter far less than the stated noise would make them."""
-        return self.p_values["scatter"] > 1 - THRESHOLD
+        return self.per_draw and self.p_values["scatter"] > 1 - THRESHOLD
 
 
 def check_residuals(

@@ -74,11 +74,13 @@ def check_model(
         return None
     # The last says where each draw puts each point. It must not depend on that point's value.
     data = [np.broadcast_to(x, new.shape) for x in (y, new, np.median(y).astype(y.dtype))]
+    per_draw = True
     try:
         score = _normal_scores(graph, name)
         scores = [score(draws, each, rng.random(new.shape)) for each in data[:2]]
         scores += [] if ordered else [score(draws, data[2], 0.5)]
     except NotImplementedError:
+        per_draw = False
         centre, spread = new.mean(axis=0), np.maximum(new.std(axis=0), 1e-12)
         scores = [(each - centre) / spread for each in data[:2]]
     # The jitter breaks ties, which would pass for a fit that is too good.
@@ -92,7 +94,7 @@ def check_model(
         real, simulated = (np.take_along_axis(x, order, axis=1) for x in (real, simulated))
         statistics.append("trend")
     check = check_statistics(lambda i: (real[i], simulated[i]), size, rng, statistics, size)
-    return replace(check, residuals=mean, deviance=float(mean @ mean))
+    return replace(check, residuals=mean, deviance=float(mean @ mean), per_draw=per_draw)
 
 
 def _kind(graph: ModelGraph, name: str) -> str | None:

@@ -68,6 +68,11 @@ def fair_coin(rng):
     pm.Bernoulli("y", 0.5, observed=rng.integers(2, size=50))
 
 
+def saturated(rng):
+    shares = pm.Dirichlet("shares", np.ones(8))
+    pm.Multinomial("y", 400, shares, observed=rng.multinomial(400, rng.dirichlet(np.ones(8))))
+
+
 def correlated(rng, scale=1):
     covariance = 0.9 + 0.1 * np.eye(3)
     y = scale * rng.multivariate_normal(np.zeros(3), covariance, 30)
@@ -80,7 +85,8 @@ def given_other_data(rng):
 
 
 @pytest.mark.parametrize(
-    "build", [censored, one_effect_for_each_point, fair_coin, correlated, given_other_data]
+    "build",
+    [censored, one_effect_for_each_point, fair_coin, saturated, correlated, given_other_data],
 )
 def test_a_true_model_raises_no_alarm(build):
     with pm.Model() as model:
