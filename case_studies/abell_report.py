@@ -11,7 +11,7 @@ from matplotlib.patches import Circle
 
 from ..data.catalogues import Catalogue
 from ..evidence import BayesFactor, Evidence, Sensitivity, bayes_factor
-from ..models.abell import DEFAULT_LEVEL, MapPrior, Profile
+from ..models.abell import DEFAULT_LEVEL, SHEET_SD, MapPrior, Profile
 from ..models.abell_simulator import SimulatedCluster
 from .mass_map import APERTURE, MassMap
 from .shear_tools import kaiser_squires
@@ -78,9 +78,14 @@ def lens_report(result: LensResult) -> Report:
         f"({with_error(mass.mean() / UNIT, mass.std() / UNIT)}) \u00d7 10¹³ solar masses."
     )
     if result.ladder:
-        profile, count = max(result.ladder, key=lambda key: result.ladder[key].log_z)
-        answer |= {"profile": profile, "haloes": count}
-        headline += f" The best halo model tried has {plural(count, NAMES[profile] + ' clump')}."
+        best, rival, *_ = sorted(result.ladder, key=lambda key: -result.ladder[key].log_z)
+        answer |= {"profile": best[0], "haloes": best[1]}
+        lead = bayes_factor(result.ladder[best], result.ladder[rival])
+        first, second = (plural(count, f"{NAMES[name]} clump") for name, count in (best, rival))
+        headline += (
+            f" The best halo model tried has {first}, and a log Bayes factor of "
+            f"{with_error(lead.log_bf, lead.se)} over {second}."
+        )
     if result.cluster is None:
         answer["peak"] = result.catalogue.sky(*shown.peak)
     else:
@@ -94,11 +99,6 @@ def lens_report(result: LensResult) -> Report:
     report = Report(headline, answer, checks={"the shear": result.check})
     if max(result.signs.values()) < 40:
         report.warn("The shear shows no clear cluster, so this map is mostly its prior.")
-    if result.shown.shapes.magnification is not None:
-        report.warn(
-            "Fits with magnifications have not been shown to recover a simulated cluster's mass. "
-            "Compare this result with a run that leaves them out."
-        )
     _add_maps(report, result)
     _add_masses(report, result)
     scales = {
@@ -243,9 +243,9 @@ def _add_masses(report: Report, result: LensResult) -> None:
         + (
             "The magnifications break that degeneracy here."
             if shown.shapes.magnification is not None
-            else "With no magnifications, the prior pins the sheet: the mass is positive, tends "
-            f"to a level of about {DEFAULT_LEVEL:g} where the data are silent, and is zero beyond "
-            "the padding. A cluster that fills the field will have its mass understated."
+            else "With no magnifications, only the prior pins it: the clumps are positive, and "
+            f"lie on a sheet of {DEFAULT_LEVEL:g} ± {SHEET_SD:g}. The masses' errors include that. "
+            "A cluster with a convergence over 0.1 at the field's edge will be underweighed."
         )
     )
 

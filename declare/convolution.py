@@ -69,8 +69,11 @@ def array_convolver(
     kept = tuple(slice(first, first + count) for first, count in zip(start, size, strict=True))
 
     def convolved(image: NDArray) -> NDArray:
-        product: Any = fft.rfftn(image, padded, axes) * transfer  # pyright: ignore[reportOperatorIssue]
-        # Each axis is cut to the window before the next is transformed.
+        # Each axis is padded only as it is transformed, and cut to the window straight after.
+        product: Any = fft.rfft(image, padded[-1], axes[-1])
+        for axis in axes[:-1]:
+            product = fft.fft(product, padded[axis], axis, overwrite_x=True)
+        product = product * transfer
         for axis in axes[:-1]:
             whole: Any = fft.ifft(product, axis=axis, overwrite_x=True)
             product = whole[(slice(None),) * axis + (kept[axis],)]

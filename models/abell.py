@@ -4,7 +4,8 @@
 
 One map is a hidden image with the maximum-entropy prior, blurred by a Gaussian whose width is the
 intrinsic correlation length, as in LensEnt (Bridle et al. 1998; Marshall et al. 2002). The other is
-log-normal, which lets it be sharp where it is high and smooth where it is low.
+log-normal, which lets it be sharp where it is high and smooth where it is low. Either lies on a
+uniform sheet, which makes no shear, so that the errors allow for what shapes cannot see.
 """
 
 from collections.abc import Sequence
@@ -24,6 +25,7 @@ Profile = Literal["isothermal", "nfw"]
 MapPrior = Literal["maxent", "lognormal"]
 DEFAULT_LEVEL = 0.02  # of the convergence
 LOG_SPREAD = 2.0  # of its logarithm, so that a critical core lies two deviations out
+SHEET_SD = 0.04  # of the convergence that an isothermal cluster still has at a field's edge
 
 
 @dataclass(frozen=True)
@@ -75,8 +77,9 @@ class Grid:
 def free_form(shapes: Shapes, grid: Grid, prior: MapPrior = "maxent") -> pm.Model:
     with pm.Model() as model:
         drawn = _maximum_entropy(grid) if prior == "maxent" else _log_normal(grid)
-        kappa = term("kappa", pt.specify_shape(drawn, (grid.size, grid.size)))
-        gamma = lensing.shear_of(kappa, grid.margin)
+        clumps = term("clumps", pt.specify_shape(drawn, (grid.size, grid.size)))
+        kappa = term("kappa", clumps + pm.Normal("sheet", DEFAULT_LEVEL, SHEET_SD))
+        gamma = lensing.shear_of(clumps, grid.margin)
         _observe(shapes, (kappa[grid.inner, grid.inner], *gamma), [kappa], grid.index(shapes))
     return model
 
@@ -156,12 +159,14 @@ def _observe(shapes: Shapes, fields: Sequence[Any], of: list[Any], index: Any = 
     def at_galaxies(name: str, field: Any) -> Any:
         return term(name, shown_as(name, of, field if index is None else field.ravel()[index]))
 
-    g1, g2 = lensing.mean_ellipticity(*fields)
+    # Galaxies in one pixel differ in place and distance, and most of all in a steep core.
+    spread = 0.2 * fields[0] ** 2
+    g1, g2 = lensing.mean_ellipticity(*fields, spread=spread)
     pm.Normal("e1", at_galaxies("g1", g1), shapes.sd, observed=shapes.e.real)
     pm.Normal("e2", at_galaxies("g2", g2), shapes.sd, observed=shapes.e.imag)
     if shapes.magnification is not None:
         known = np.flatnonzero(np.isfinite(shapes.magnification).all(axis=0))
         measured, sd = shapes.magnification[:, known]
-        mu = at_galaxies("mu", lensing.magnification(*fields))
+        mu = at_galaxies("mu", lensing.magnification(*fields, spread=spread))
         # Near a critical curve mu changes greatly within a pixel, so allow for large misses.
         pm.StudentT("magnification", nu=4, mu=mu[known], sigma=sd, observed=measured)

@@ -60,15 +60,23 @@ def shear_of(kappa: Any, margin: int = 0) -> tuple[Any, Any]:
     return convolve(first, kappa, "valid"), convolve(second, kappa, "valid")
 
 
-def mean_ellipticity(kappa: Any, gamma1: Any, gamma2: Any) -> tuple[Any, Any]:
-    """The reduced shear g = gamma / (1 - kappa); or, inside a critical curve, 1 / conj(g)."""
-    factor = (1 - kappa) / pt.maximum((1 - kappa) ** 2, gamma1**2 + gamma2**2)
-    return factor * gamma1, factor * gamma2
+def mean_ellipticity(kappa: Any, gamma1: Any, gamma2: Any, spread: Any = None) -> tuple[Any, Any]:
+    """The reduced shear g = gamma / (1 - kappa); or, inside a critical curve, 1 / conj(g).
+
+    A mean over galaxies whose kappa differs by ``spread`` has no corner at the critical curve, and
+    no pole at kappa = 1.
+    """
+    outer, inner = (1 - kappa) ** 2, gamma1**2 + gamma2**2
+    if spread is None:
+        larger = pt.maximum(outer, inner)
+    else:
+        larger = pt.sqrt(pt.sqrt(outer**4 + inner**4)) + spread**2
+    return (1 - kappa) / larger * gamma1, (1 - kappa) / larger * gamma2
 
 
-def magnification(kappa: Any, gamma1: Any, gamma2: Any) -> Any:
-    """1 / |det A|, which a galaxy's own size keeps below about 100."""
-    return 1 / pt.sqrt(((1 - kappa) ** 2 - gamma1**2 - gamma2**2) ** 2 + 1e-4)
+def magnification(kappa: Any, gamma1: Any, gamma2: Any, spread: Any = 0.0) -> Any:
+    """1 / |det A|, rounded off in the same way."""
+    return 1 / pt.sqrt(((1 - kappa) ** 2 - gamma1**2 - gamma2**2) ** 2 + spread**2)
 
 
 def isothermal(radius: Any, dispersion: Any, lens: Lens) -> tuple[Any, Any]:

@@ -1,12 +1,19 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from astropy.io import fits
 from bayeszoo.case_studies import shear_tools
 from bayeszoo.case_studies.frame_tools import estimate_detector, find_outliers, suitable_noise
+from bayeszoo.case_studies.mass_map import MassMap
 from bayeszoo.case_studies.toolkit import run_study
 from bayeszoo.data import InputError
 from bayeszoo.data.catalogues import read_catalogue
 from bayeszoo.data.images import read_image
+from bayeszoo.evidence import log_evidence
+from bayeszoo.models.abell import Grid, free_form
+from bayeszoo.models.abell_simulator import REDSHIFT, SimulatedCluster
+from bayeszoo.models.lensing import Lens
 from bayeszoo.models.saturn import Detector
 from bayeszoo.models.saturn_simulator import aberrated_psf, observe, simulate
 from scipy import signal
@@ -75,6 +82,22 @@ def test_the_simulated_cluster(tmp_path):
     answer = run_study("abell", out=tmp_path / "run", max_haloes=1).results["answer"]
     assert answer["rmse"] < 0.7 * answer["rmse_kaiser_squires"]
     assert abs(answer["mass"] - answer["true_mass"]) < 3 * answer["mass_sd"]
+
+
+@pytest.mark.slow
+def test_magnifications_break_the_mass_sheet_degeneracy():
+    rng = np.random.default_rng(0)
+    cluster = SimulatedCluster.like("a586", rng)
+    measured, found = cluster.observe(rng, magnification_sd=0.5), []
+    for shapes in (replace(measured, magnification=None), measured):
+        grid = Grid.over(shapes, 64)
+        model = free_form(shapes, grid, "lognormal")
+        fit = log_evidence(model, "bridge", target_se=5, random_seed=0, progressbar=False)
+        found.append(MassMap.of(model, fit, shapes, grid, Lens.at(REDSHIFT)))
+    without, held = (each.kappa.mean(axis=(1, 2)).std() for each in found)
+    assert held < without / 4
+    mass = found[1].mass(*found[1].peak)
+    assert abs(mass.mean() - found[1].score(cluster)["true_mass"]) < 3 * mass.std()
 
 
 @pytest.mark.slow

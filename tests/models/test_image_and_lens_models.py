@@ -98,6 +98,16 @@ def test_mean_ellipticity_flips_inside_a_critical_curve():
     np.testing.assert_allclose(first + 1j * second, [g[0], 1 / g[1].conj(), g[2]])
 
 
+def test_rounding_off_leaves_weak_lensing_alone_and_removes_the_pole():
+    def rounded(kappa, gamma):
+        return values(lensing.mean_ellipticity(kappa, gamma, 0.0, 0.2 * kappa**2))[0]
+
+    weak = np.linspace(0.01, 0.3, 20)
+    np.testing.assert_allclose(rounded(weak, weak), weak / (1 - weak), rtol=2e-3)
+    core = np.linspace(0.9, 1.1, 201)
+    assert np.abs(np.diff(rounded(core, 0.01))).max() < 1e-3
+
+
 def test_the_simulated_shear_belongs_to_its_convergence():
     cluster = SimulatedCluster.like("a2218", np.random.default_rng(0))
 
