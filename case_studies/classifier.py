@@ -62,8 +62,10 @@ def analyse(options: Options, run: Run) -> Report:
         for i in everything
         if i == everything[-1] or -1.5 - 1.1 * len(attributes[i].labels) < factors[i].log_bf < 10
     ]
+    # Narrow priors move this posterior far, and a looser error would rest on its thinnest tails.
     sensitivities = {
-        attributes[i].name: run.sensitivity(full, without[i], "weight_sd") for i in close
+        attributes[i].name: run.sensitivity(full, without[i], "weight_sd", target_se=0.05)
+        for i in close
     }
 
     generative = naive_bayes(attributes, y)

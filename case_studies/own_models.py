@@ -166,7 +166,7 @@ def analyse(found: dict[str, pm.Model], options: Options, run: Run) -> Report:
     if len(fits) > 1:
         pair = {name: fits[name] for name in ranked[:2]}
         if options.vary != "none":
-            _vary_priors(report, run, pair, named, max(0.1, 3 * options.target_se))
+            _vary_priors(report, run, pair, named, max(0.05, 2.5 * options.target_se))
         sections.add_averages(report, comparison, run)
         add_cross_validation(report, fits)
         if options.accumulate:

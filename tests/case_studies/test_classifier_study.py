@@ -181,3 +181,25 @@ def test_the_built_in_run_recovers_the_simulated_weights(tmp_path):
     for label, truth in truths.items():
         for method in ("logistic", "naive Bayes"):
             assert abs(weights[method][label] - truth) < 4 * weights[f"{method} sd"][label]
+
+
+@pytest.mark.slow
+def test_the_default_sensitivity_curve_agrees_with_importance_sampling(tmp_path):
+    rows = read_rows(patients(np.random.default_rng(0)))
+    x, y = np.c_[np.ones(rows.y.size), design(rows.attributes)], rows.y
+
+    def log_z(x, width):
+        sd, mode = np.r_[10, np.full(x.shape[1] - 1, width)], np.zeros(x.shape[1])
+        for _ in range(20):  # Newton's method
+            p = special.expit(x @ mode)
+            covariance = np.linalg.inv(x.T * (p * (1 - p)) @ x + np.diag(sd**-2.0))
+            mode += covariance @ (x.T @ (y - p) - mode / sd**2)
+        guide = stats.multivariate_normal(mode, covariance, seed=0)
+        draws = guide.rvs(5000)
+        joint = special.log_expit(draws @ x.T * (2 * y - 1)).sum(axis=1)
+        joint += stats.norm.logpdf(draws, 0, sd).sum(axis=1)
+        return special.logsumexp(joint - guide.logpdf(draws)) - np.log(len(draws))
+
+    (curve,) = run_study("classifier", out=tmp_path / "run").results["answer"]["sensitivity"]
+    truth = [log_z(x, 2.5 * each) - log_z(x[:, :-1], 2.5 * each) for each in curve["factor"]]
+    assert (np.abs(np.subtract(curve["log_bf"], truth)) < 4 * np.hypot(curve["se"], 0.003)).all()
