@@ -21,6 +21,7 @@ from .target import Meter, Particles, Target
 _MOST_STAGES = 3000
 _WORTH_A_THREAD = 1.5e6  # the work of one move, below which threads only wait for the interpreter
 _MOST_FITTED_NUMBERS = 400_000
+_LEAST_SPACING = 4  # moves between states that are handed out as draws
 _AFTER_TEMPERING = 10**6  # the address of the random stream, past those of any stage
 
 
@@ -111,10 +112,12 @@ class Population:
         """At least ``count`` points, from a copy of the chains if these have to move on."""
         mover = replace(self.mover, tuning=copy.deepcopy(self.mover.tuning))
         mover.rng = stream(self.state.entropy, _AFTER_TEMPERING + 2)
-        states = self.history[:: -max(1, len(self.history) * len(self.particles) // count)]
+        spacing = len(self.history) * len(self.particles) // count
+        # Neighbouring states repeat each other, and the first still remember the tempering.
+        states = self.history[::-spacing] if spacing >= _LEAST_SPACING else []
         while len(states) * len(self.particles) < count:
-            most_moves = self.state.settings.most_moves
-            states = [mover.decorrelate(states[0], 0.4, most_moves)[0], *states]
+            last = states[-1] if states else self.particles
+            states.append(mover.decorrelate(last, 0.3, self.state.settings.most_moves)[0])
         return np.vstack([state.points for state in states])
 
 

@@ -61,7 +61,8 @@ _OPERATIONS = {
     "Maximum": Operation(np.maximum, "{0} if ({0} > {1}) | ({0} != {0}) else {1}"),
     "Minimum": Operation(np.minimum, "{0} if ({0} < {1}) | ({0} != {0}) else {1}"),
     "Clip": Operation(
-        lambda x, low, high: np.minimum(np.maximum(x, low), high),
+        # Not np.clip: the lower limit wins, which one-sided censoring relies on.
+        lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
         "{1} if {0} < {1} else ({2} if {0} > {2} else {0})",
     ),
     "LT": Operation(np.less, "{0} < {1}"),

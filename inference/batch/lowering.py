@@ -21,7 +21,33 @@ def simplify(outputs: Sequence[Variable]) -> list[Any]:
         outputs=list(outputs), clone=True, copy_inputs=False, features=[ShapeFeature()]
     )
     rewrite_graph(graph, include=("canonicalize", "stabilize"))
+    if any(_scalar_name(x) == "Erfc" for x in graph.variables):
+        in2out(_log_of_probit, ignore_newtrees=True).rewrite(graph)
     return list(graph.outputs)
+
+
+def _scalar_name(x: Any) -> str:
+    return type(getattr(x.owner and x.owner.op, "scalar_op", None)).__name__
+
+
+@node_rewriter([pt.log, pt.log1p])
+def _log_of_probit(graph: FunctionGraph, node: Any) -> list[Variable] | None:
+    """log p and log(1 - p) for p = erfc(z) / 2, where p would round to 0 or 1."""
+    inner, sign = node.inputs[0], 1
+    if node.op == pt.log1p:
+        if _scalar_name(inner) != "Neg":
+            return None
+        inner, sign = inner.owner.inputs[0], -1
+    if _scalar_name(inner) != "Mul" or len(inner.owner.inputs) != 2:
+        return None
+    half, tail = inner.owner.inputs
+    factor = pt.get_underlying_scalar_constant_value(half, raise_not_constant=False)
+    if _scalar_name(tail) != "Erfc" or isinstance(factor, Variable) or factor != 0.5:
+        return None
+    z = sign * tail.owner.inputs[0]
+    smaller = pt.log(pt.erfcx(pt.switch(z >= 0, z, -z)) / 2) - z**2
+    result = pt.switch(z >= 0, smaller, pt.log1p(-pt.exp(smaller)))
+    return [result] if node.outputs[0].type.is_super(result.type) else None
 
 
 def lower(outputs: Sequence[Variable], point_inputs: Sequence[Variable]) -> list[Variable]:

@@ -1,6 +1,7 @@
 """Batched evaluation against PyTensor's own evaluation, one point at a time."""
 
 import numpy as np
+import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
@@ -89,6 +90,29 @@ def test_kernels_for_a_lone_point_match_pytensor(name, monkeypatch):
     inputs = symbols()
     result = GRAPHS[name](*inputs)
     evaluate_both(simplify([result, *pytensor.grad(pt.sin(result).sum(), inputs[:2])]), inputs, 1)
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_choices_match_pytensor_in_every_order_of_their_operands(fused, monkeypatch):
+    monkeypatch.setattr(fusion, "_WORTH_COMPILING", 0 if fused else np.inf)
+    x, y, z = inputs = [pt.tensor(shape=(343,)) for _ in range(3)]
+    outputs = [pt.clip(x, y, z), pt.maximum(x, y), pt.minimum(x, y), pt.switch(x, y, z)]
+    outputs += [x < y, x <= y, pt.eq(x, y), pt.neq(x, y), pt.isnan(x), pt.isinf(x), pt.sign(x)]
+    edges = [-np.inf, -2.0, 0.0, 0.5, 2.0, np.inf, np.nan]
+    values = np.reshape(np.meshgrid(edges, edges, edges), (3, -1))
+    ours = Program(inputs, outputs).bind({})(*values[..., None])
+    theirs = pytensor.function(inputs, outputs, mode=pytensor.Mode("py", None))(*values)
+    for got, wanted in zip(ours, theirs, strict=True):
+        np.testing.assert_array_equal(got[..., 0], wanted)
+
+
+def test_a_probit_keeps_its_far_tails():
+    x, points = pt.dscalar(), np.array([-60.0, -9.0, 0.0, 0.3, 9.0, 60.0])
+    logs = simplify([pm.logp(pm.Bernoulli.dist(pm.math.invprobit(x)), y) for y in (1, 0)])
+    ones, zeros, slope = Program([x], [*logs, pytensor.grad(logs[0], x)]).bind({})(points)
+    np.testing.assert_allclose([ones, zeros], special.log_ndtr([points, -points]), rtol=1e-6)
+    hazard = np.exp(-(points**2) / 2 - special.log_ndtr(points)) / np.sqrt(2 * np.pi)
+    np.testing.assert_allclose(slope, hazard, rtol=1e-5)
 
 
 def test_shapes_that_depend_on_the_point_fall_back_to_a_loop():
