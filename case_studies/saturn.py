@@ -113,6 +113,11 @@ def _inputs(options: Options, run: Run) -> tuple[Image, np.ndarray, np.ndarray |
     spread = read_image(run.files(options.psf)[-1] if options.psf else paths[1])
     psf, notes = centred_psf(spread.pixels)
     run.data_notes += [*source.notes, *spread.notes, *notes]
+    if spread.top_down != source.top_down and np.abs(psf - psf[::-1]).max() > 0.02 * psf.max():
+        run.data_notes.append(
+            "Matched the PSF's first row to the frame's. Viewers draw that row at the top of a PNG "
+            "or TIFF, and at the bottom of a FITS file: flip the PSF if it was saved as seen."
+        )
     shape = source.pixels.shape
     if min(shape) < SMALLEST:
         raise InputError(f"The image is {shape[0]} by {shape[1]}; it needs {SMALLEST} each way.")

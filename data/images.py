@@ -74,12 +74,15 @@ def _numpy(path: Path) -> Image:
 
 def _picture(path: Path) -> Image:
     with Pillow.open(path) as picture:
-        if picture.mode == "P" or len(picture.getbands()) > 1:
-            raise InputError(
-                f"{path.name} is a colour image ({picture.mode}). Save one channel as a grey image."
-            )
         _plane((getattr(picture, "n_frames", 1), picture.height, picture.width), path)
-        return Image(np.array(picture, float), top_down=True)
+        if picture.mode != "P" and len(picture.getbands()) == 1:
+            return Image(np.array(picture, float), top_down=True)
+        # Many programs save grey as three equal channels. Pillow would cut 16 bits of them to 8.
+        deep = ";16" in str(picture.tile[0].args)
+        channels = np.array(picture.convert("RGBA"), float)
+    if deep or np.ptp(channels[..., :3], axis=-1).any():
+        raise InputError(f"{path.name} is a colour image. Save one channel as a grey image.")
+    return Image(np.where(channels[..., 3] == 255, channels[..., 0], np.nan), top_down=True)
 
 
 def _fits(path: Path) -> Image:

@@ -26,8 +26,15 @@ def test_values_are_read_unscaled(tmp_path, suffix):
     np.testing.assert_array_equal(read_image(path).pixels, PIXELS)
 
 
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "LA", "P"])
+def test_grey_saved_in_a_colour_format_is_read_as_grey(tmp_path, mode):
+    grey = (PIXELS // 256).astype(np.uint8)
+    Image.fromarray(grey).convert(mode).save(tmp_path / "frame.png")
+    np.testing.assert_array_equal(read_image(tmp_path / "frame.png").pixels, grey)
+
+
 def test_colour_cubes_and_rubbish_are_named(tmp_path):
-    Image.new("RGB", (5, 4)).save(tmp_path / "colour.png")
+    Image.new("RGB", (5, 4), "red").save(tmp_path / "colour.png")
     fits.writeto(tmp_path / "cube.fits", np.ones((3, 4, 5)))
     (tmp_path / "text.fits").write_text("not an image")
     for name, cause in {"colour.png": "colour", "cube.fits": "cube", "text.fits": "Cannot"}.items():
