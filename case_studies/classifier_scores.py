@@ -44,8 +44,8 @@ def naive_bayes_prediction(
     sides = []
     for label in (0, 1):
         graph, inputs = with_inputs(read_model(model_for(np.full(rows, label))))
-        joint = sum(pm.logp(x, graph.observations[name]) for name, x in graph.observed.items())
-        (log_joint,) = batched([*inputs.values()], [joint])(*(draws[name] for name in inputs))
+        terms: Any = [pm.logp(x, graph.observations[name]) for name, x in graph.observed.items()]
+        (log_joint,) = batched([*inputs.values()], [sum(terms)])(*(draws[name] for name in inputs))
         sides.append(np.asarray(logsumexp(log_joint, axis=0)))
     return sides[1] - sides[0]
 

@@ -11,7 +11,12 @@ from .run import Run
 from .wording import with_error
 
 
-def misfit_warnings(report: Report) -> list[str]:
+def none_of(run: Run) -> str:
+    """A rival is not checked, so a misfit says nothing of it."""
+    return "No model of the study's own" if run.rivals else "No model"
+
+
+def misfit_warnings(report: Report, run: Run) -> list[str]:
     failed = {x: "; ".join(check.problems) for x, check in report.checks.items() if not check.fits}
     if report.checked_model:
         return [
@@ -21,8 +26,9 @@ def misfit_warnings(report: Report) -> list[str]:
             for subject, problems in failed.items()
         ]
     return [
-        f"No model describes {subject}: {problems}. The evidence only ranks models that are all "
-        "wrong, so do not quote these numbers. Try another model, or a narrower part of the data."
+        f"{none_of(run)} describes {subject}: {problems}. The evidence only ranks models that are "
+        "all wrong, so do not quote these numbers. Try another model, or a narrower part of the "
+        "data."
         for subject, problems in failed.items()
     ]
 

@@ -25,6 +25,14 @@ class _Statistic:
     complaint: str
 
 
+def _trend(residuals: np.ndarray) -> np.ndarray:
+    """The differences between fifths, whatever the residuals' overall level and size."""
+    centred = residuals - residuals.mean(axis=1, keepdims=True)
+    fifths = np.array([part.sum(axis=1) for part in np.array_split(centred, 5, axis=1)])
+    # With a point to a fifth there is nothing to compare, and rounding must not decide.
+    return ((fifths**2).sum(axis=0) / ((centred**2).sum(axis=1) + 1e-300)).round(9)
+
+
 _STATISTICS = {
     "scatter": _Statistic(
         lambda r: (r**2).sum(axis=1), "the residuals are too large for the noise"
@@ -36,10 +44,7 @@ _STATISTICS = {
         lambda r: (r[:, 1:] * r[:, :-1]).sum(axis=1) / ((r**2).sum(axis=1) + 1e-300),
         "neighbouring residuals move together, so the shape is wrong or the noise is correlated",
     ),
-    "trend": _Statistic(
-        lambda r: sum(fifth.sum(axis=1) ** 2 for fifth in np.array_split(r, 5, axis=1)),  # pyright: ignore
-        "the residuals change with the prediction, so the shape is wrong",
-    ),
+    "trend": _Statistic(_trend, "the residuals change with the prediction, so the shape is wrong"),
 }
 
 

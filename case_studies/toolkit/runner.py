@@ -16,7 +16,7 @@ import numpy as np
 from ...data import InputError
 from ..catalogue import Study, load_study
 from .cache import Cache
-from .diagnostics import add_diagnostics, add_rivals, misfit_warnings, numerical_warnings
+from .diagnostics import add_diagnostics, add_rivals, misfit_warnings, none_of, numerical_warnings
 from .folder import run_folder
 from .options import resolve_options
 from .page import write_page
@@ -65,14 +65,14 @@ def run_study(
         report: Report = study.script.analyse(options, run)
         add_rivals(report, run)
         provenance = record_provenance(study, given, options, run)
-        misfits = misfit_warnings(report)
+        misfits = misfit_warnings(report, run)
         warnings = [
             *report.warnings,
             *dict.fromkeys(run.warnings),
             *numerical_warnings(report, run),
         ]
         if misfits:  # the headline gets quoted without the warnings under it
-            subject = "The winner does not fit" if report.checked_model else "No model fits"
+            subject = "The winner does not fit" if report.checked_model else f"{none_of(run)} fits"
             report.headline = f"{subject}, so this is not to be trusted: {report.headline}"
         add_diagnostics(report, run)
         verdict = {"fits_data": not misfits} if report.checks else {}

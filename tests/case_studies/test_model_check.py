@@ -56,8 +56,8 @@ def test_a_bend_in_binary_data_is_found_whatever_the_order_of_rows(bend):
 
 
 def censored(rng):
-    y = np.clip(rng.normal(size=200), 0.5, 3)
-    pm.Censored("y", pm.Normal.dist(pm.Normal("mean"), 1), lower=0.5, upper=3, observed=y)
+    y = np.maximum(rng.normal(size=200), 0.5)
+    pm.Censored("y", pm.Normal.dist(pm.Normal("mean"), 1), lower=0.5, upper=None, observed=y)
 
 
 def one_effect_for_each_point(rng):
@@ -106,3 +106,11 @@ def test_data_in_a_potential_get_no_verdict():
     with pm.Model() as model:
         likelihood_term("y", -0.5 * (pm.Normal("mean") - X) ** 2)
     assert checked(model) is None
+
+
+def test_scatter_alone_is_not_called_a_trend():
+    with pm.Model() as model:
+        pm.Normal("y", X, observed=np.random.default_rng(0).normal(X + 3, 5))
+    problems = checked(model, ordered=False).problems
+    assert problems
+    assert not any("shape" in problem for problem in problems)

@@ -113,3 +113,21 @@ def test_the_check_of_fit_follows_an_edited_likelihood():
     results = json.loads(Path("run/results.json").read_text())
     assert results["answer"]["fits_data"]
     assert sum("closed form" in warning for warning in results["warnings"]) == 1
+
+
+def test_a_misfit_is_not_blamed_on_an_unchecked_rival():
+    x = np.linspace(0, 1, 20)
+    np.savetxt("points.txt", np.c_[x, 9 * (-1) ** np.arange(20), np.ones(20)], header="x y sigma")
+    main(["new", "polynomial-order", "mine"])
+    edit("mine/study.py", "[10, 30, 100, 300, 1000, 3000], 1000", "[10, 30], 20")
+    rival = (
+        "    import pymc as pm\n"
+        "    with pm.Model() as wide:\n"
+        "        pm.Normal('y', 0, 9, observed=y)\n"
+        "    run.rival('wide', wide)\n"
+    )
+    edit("mine/study.py", "    main = ladder(", rival + "    main = ladder(")
+    assert main(["run", "mine", "--data", "points.txt", "--max-degree", "1", "--out", "run"]) == 0
+    results = json.loads(Path("run/results.json").read_text())
+    assert results["headline"].startswith("No model of the study's own fits")
+    assert results["warnings"][0].startswith("No model of the study's own describes")
