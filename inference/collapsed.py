@@ -16,7 +16,6 @@ from scipy import special
 
 from .adapter import CompiledModel, Terms
 from .adapter.linear import LinearBlock, linear_block
-from .batch.algebra import cholesky
 from .gaussian import squared_norms
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
@@ -47,14 +46,14 @@ def conditional_draw(
     one that the data want least comes first. Since that order ignores their numbering, components
     that were exchangeable still are.
     """
+    from .batch.matrix_kernels import reordered_root
+
     size, count = scores.shape
     points, diagonal = np.arange(count), np.arange(size)
     demand = shift / np.sqrt(precision[diagonal, diagonal])
     order = np.lexsort((-demand, np.isfinite(lower) | np.isfinite(upper)), axis=0)
-    root = cholesky(precision[order[:, None], order, points])
-    shift, lower, upper, scores = (x[order, points] for x in (shift, lower, upper, scores))
-    for i in range(size):
-        shift[i] = (shift[i] - np.einsum("kb,kb->b", root[i, :i], shift[:i])) / root[i, i]
+    root, shift = reordered_root(*(np.require(x, None, "CW") for x in (precision, shift, order)))
+    lower, upper, scores = (x[order, points] for x in (lower, upper, scores))
     drawn, log_density = np.empty((size, count)), np.full(count, -size * _HALF_LOG_2PI)
     for i in reversed(range(size)):
         centre, unit = (

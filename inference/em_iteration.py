@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special, stats
+from scipy import special
 
 from . import newton
 from .em_objective import Expectation, Incomplete
@@ -156,7 +156,7 @@ class Iteration:
             start = path.last
             gradient, noise = model.q(start.point, start)[1], scatter(model, start).of_mean
             statistic = np.sum(gradient**2 / (np.diag(noise) + 1e-12 / self._scale_or_one() ** 2))
-            if iteration and statistic < stats.chi2.ppf(0.9, len(gradient)):
+            if iteration and statistic < special.chdtri(len(gradient), 0.1):
                 stages.pop(0)
                 if not stages:
                     return True

@@ -12,10 +12,13 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import NDArray
-from pytensor.graph import vectorize_graph
+from pytensor.graph import Constant, rewrite_graph, vectorize_graph
+from pytensor.graph.rewriting.basic import in2out, node_rewriter
+from pytensor.tensor.math import Sum
 from pytensor.tensor.random import basic
 
 from ..batch import Program, simplify
+from ..batch.algebra import Gram
 from .compiled import CompiledModel, Terms
 from .densities import at_values
 from .structure import Structure, depends, total_of
@@ -96,7 +99,7 @@ def _programs(whole: Structure, names: tuple[str, ...]) -> _Programs | None:
     """None if the design is fixed, when the posterior is near enough Gaussian as it stands."""
     rest = Structure(whole.graph, whole.sizes, names, ())
     zeros = {value: pt.zeros(value.type.shape) for value in rest.held.values()}
-    gram, projection, varies = 0.0, 0.0, False
+    products, varies = pt.constant(0.0), False
     for name, y in rest.graph.observations.items():
         mean, sd = rest.placed(_mean_and_sd(rest, name) or ())
         offset, rows = at_values([mean], zeros)[0], []
@@ -105,15 +108,14 @@ def _programs(whole: Structure, names: tuple[str, ...]) -> _Programs | None:
             alone = at_values([mean], {other: x for other, x in zeros.items() if other != value})[0]
             units = pt.as_tensor(np.eye(size).reshape(size, *value.type.shape))
             moved = vectorize_graph(alone, {value: units}) - offset
-            varies = varies or depends(simplify([moved])[0], rest.coordinates.values())
+            moved = rewrite_graph(simplify([moved])[0], include=(), custom_rewrite=in2out(_picked))
+            varies = varies or depends(moved, rest.coordinates.values())
             rows.append(pt.broadcast_to(moved / sd, (size, *tuple(y.shape))).reshape((size, -1)))
-        design, residual = pt.concatenate(rows), ((y - offset) / sd).ravel()
-        gram = gram + (design[:, None] * design).sum(axis=-1)
-        projection = projection + (design * residual).sum(axis=-1)
+        products += Gram()(pt.concatenate([*rows, ((y - offset) / sd).ravel()[None]]))
     if not varies:
         return None
     limits = zip(*(_limits(whole, rest, name) for name in names), strict=True)
-    outputs = [gram, projection, *rest.placed(pt.concatenate(column) for column in limits)]
+    outputs = [products, *rest.placed(pt.concatenate(column) for column in limits)]
     graph = rest.graph
     groups = [rest.charts, [*names, *graph.prior_terms], graph.observed]
     totals = [total_of(rest.pointwise[name] for name in group) for group in groups]
@@ -122,6 +124,24 @@ def _programs(whole: Structure, names: tuple[str, ...]) -> _Programs | None:
         Program(rest.inputs, simplify(outputs)),
         Program([*rest.inputs, *rest.held.values()], simplify(totals)),
     )
+
+
+@node_rewriter([Sum])
+def _picked(graph: Any, node: Any) -> list[Any] | None:
+    """A sum of terms weighted by each unit vector in turn is just those terms."""
+    product, axes = node.inputs[0].owner, node.op.axis
+    if product is None or product.op != pt.mul or axes is None or len(axes) != 1 or not axes[0]:
+        return None
+    units = [x for x in product.inputs if not x.type.broadcastable[0]]
+    if len(units) != 1 or not isinstance(units[0], Constant):
+        return None
+    size, weights = len(units[0].data), np.moveaxis(units[0].data, axes[0], 1)
+    if weights.shape[1] != size or not np.array_equal(weights.ravel(), np.eye(size).ravel()):
+        return None
+    terms: Any = math.prod(x for x in product.inputs if x is not units[0])
+    if terms.type.broadcastable[axes[0]]:
+        return None
+    return [pt.moveaxis(terms[0], axes[0] - 1, 0)]
 
 
 def _limits(whole: Structure, rest: Structure, name: str) -> list[Any]:
@@ -158,7 +178,8 @@ class LinearBlock:
     def equations(self, points: NDArray) -> tuple[NDArray, NDArray, NDArray, NDArray]:
         """Precision, precision times mean, and the two bounds. The batch is the last axis."""
         function = self.rest.bound(self._programs.equations)
-        gram, projection, lower, upper, *prior = function(*self.rest.inputs(points))
+        products, lower, upper, *prior = function(*self.rest.inputs(points))
+        gram, projection = products[:-1, :-1], products[-1, :-1]
         mean, sd = np.where(np.isnan(prior), self._typical[..., None], prior)
         precision = 1 / np.maximum(sd, 1e-150) ** 2
         gram, diagonal = gram.copy(), np.arange(len(gram))

@@ -1,11 +1,17 @@
 """Batch rules for matrix products, Cholesky factors and triangular solves."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
+import pytensor.tensor as pt
 from numpy.typing import NDArray
+from pytensor.graph import Apply
 from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
 from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.math import Dot
 
+from ...declare.batch_op import BatchOp
 from .elementwise import widest
 from .rules import Rule, Site, rule_for, stacked_rule_for, to_common_batch
 
@@ -31,6 +37,25 @@ def _product(op: Dot, site: Site) -> Rule:
 
 def _batch_first(x: NDArray) -> NDArray:
     return np.ascontiguousarray(np.moveaxis(x, -1, 0))
+
+
+class Gram(BatchOp):
+    """A matrix times its transpose."""
+
+    __props__ = ()
+    passes = 0  # its cost is that of a product
+
+    def make_node(self, *inputs: Any) -> Apply:
+        size = inputs[0].type.shape[0]
+        return Apply(self, inputs, [pt.tensor(dtype="float64", shape=(size, size))])
+
+    def on_batch(self, fixed: list[Any]) -> Callable[..., Any]:
+        from .matrix_kernels import gram
+
+        return lambda rows: gram(np.require(rows, float, "CW"))
+
+    def infer_shape(self, node: Any, shapes: Any) -> list[Any]:
+        return [(shapes[0][0],) * 2]
 
 
 def cholesky(x: NDArray) -> NDArray:

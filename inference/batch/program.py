@@ -231,6 +231,8 @@ class _Planner:
             return made * (operation.cost if operation else 1)
         if isinstance(core, Dot):
             return made * (1 + site.shapes[0][-1] / (1 if all(site.varies) else 10))
+        if isinstance(op, algebra.Gram):
+            return made * site.shapes[0][-1] / 2
         if type(core).__module__.startswith("pytensor.tensor.linalg"):
             return made * site.shapes[0][-1]
         return read if isinstance(op, CAReduce) else made * getattr(op, "passes", 1 / 4)
