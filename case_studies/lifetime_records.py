@@ -10,6 +10,7 @@ from .row_checks import first_bad_row, whole_numbers
 from .toolkit import TableOptions, option
 
 MOST_ROWS = 20_000
+_TIED = 1e-9  # times this close, relative to their size, differ only by rounding
 
 
 @dataclass(frozen=True)
@@ -134,4 +135,21 @@ def _informative(records: Records) -> Records:
         or (records.failed < records.inspected).any()
     ):
         raise InputError("Every unit had failed by its inspection, so the data set no lower limit.")
+    if _one_lifetime_explains(records):
+        raise InputError(
+            f"All {records.failures.size} failure times are {records.failures[0]:g}, and no record "
+            "shows any other lifetime, so the data set no limit on how sharp the distribution is. "
+            "If that is when the failures were found, give them with --inspected and --failed."
+        )
     return records
+
+
+def _one_lifetime_explains(records: Records) -> bool:
+    """Then the likelihood rises without bound as a Weibull or a lognormal narrows to a point, and
+    their evidence is set by the far tail of the prior. One failure alone cannot outweigh that."""
+    if records.failures.size < 2:
+        return False
+    failed_by = records.inspections[records.failed > 0]
+    working_at = records.inspections[records.failed < records.inspected]
+    latest = np.r_[records.failures, records.survivors, working_at].max()
+    return bool(latest <= np.r_[records.failures, failed_by].min() * (1 + _TIED))

@@ -86,12 +86,21 @@ def test_one_file_can_hold_every_kind_of_record(tmp_path):
         ("t,inspected,failed\n1,3.5,1\n2,5,1\n", "whole number"),
         ("t,inspected,failed\n1,3,3\n2,5,5\n", "no lower limit"),
         ("t,failed\n1,1\n2,0\n", "goes in --status"),
+        ("t\n5e-9\n5e-9\n5.0000000000001e-9\n", "All 3 failure times are 5e-09"),
+        ("t,status\n5,1\n5,1\n5,0\n2,0\n", "All 2 failure times are 5"),
+        ("t,status,inspected,failed\n5,1,,\n5,1,,\n3,,4,0\n8,,4,4\n", "All 2 failure times"),
         ("a,b\n1,1\n2,0\n", "--time"),
     ],
 )
 def test_bad_records_are_refused(tmp_path, text, words):
     with pytest.raises(InputError, match=words):
         records_of(tmp_path, text)
+
+
+@pytest.mark.parametrize("other", ["6,0,,", "4,1,,", "3,,4,1", "8,,4,3"])
+def test_tied_failures_are_kept_if_any_record_shows_another_lifetime(tmp_path, other):
+    records, _ = records_of(tmp_path, f"t,status,inspected,failed\n5,1,,\n5,1,,\n1,,4,0\n{other}\n")
+    assert (records.failures == 5).sum() == 2
 
 
 def test_the_check_passes_the_true_hazard_and_fails_another():
