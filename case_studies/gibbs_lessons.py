@@ -12,7 +12,7 @@ from ..inference import Gibbs
 from ..models.beta_binomial import beta_binomial, random_trials, two_by_two
 from .toolkit import COLOURS, Report, Run, new_figure
 
-BAD_START, STEPS, MANY_CHAINS = 0.99, 30, 20_000
+BAD_START, SWEEPS, MANY_CHAINS = 0.99, 30, 20_000
 COINS = np.array([[0.50, 0.10], [0.05, 0.35]])
 THREE_VARIABLE_SWEEPS = 100
 
@@ -100,10 +100,9 @@ def first_figure(report: Report, run: Run, example: Example, chains: int, length
         f"distances from the exact marginal are {final:.3f} and {direct:.3f}. Averaging P(x | y) "
         f"over the final values of y uses the same chains, and gives {averaged:.3f}.",
     )
-    report.table(
+    report.export(
         "marginal",
         pd.DataFrame({"x": values, "exact": example.exact} | estimates),
-        "The same probabilities.",
         dict.fromkeys(["exact", *estimates], ".4f"),
     )
     return (
@@ -121,33 +120,33 @@ def convergence(report: Report, run: Run, example: Example) -> None:
     x = values[:, None]
     transition = stats.betabinom.pmf(values, n, example.alpha + x, example.beta + n - x)
     laws, simulated = [stats.binom.pmf(values, n, BAD_START)], []
-    for _ in range(STEPS):
+    for _ in range(SWEEPS):
         state = sampler.sweep(state, rng)
         simulated.append(total_variation(_shares(state["x"], values), example.exact))
         laws.append(laws[-1] @ transition)
     exact = [total_variation(law, example.exact) for law in laws[:-1]]
-    rate, steps = n / (n + example.alpha + example.beta), np.arange(1, STEPS + 1)
+    rate, sweeps = n / (n + example.alpha + example.beta), np.arange(1, SWEEPS + 1)
     report.answer |= {
         "convergence_rate": rate,
         "distance_by_step": simulated,
         "exact_distance_by_step": exact,
     }
     figure, (left, right) = new_figure(1, 2)
-    for step, colour in zip((1, 2, 4, 8), ("rival", "accent", "part", "fit"), strict=True):
-        left.plot(values, laws[step - 1], color=COLOURS[colour], label=f"step {step}")
+    for sweep, colour in zip((1, 2, 4, 8), ("rival", "accent", "part", "fit"), strict=True):
+        left.plot(values, laws[sweep - 1], color=COLOURS[colour], label=f"sweep {sweep}")
     left.fill_between(values, example.exact, color=COLOURS["guide"], alpha=0.3, label="marginal")
     left.set(xlabel="x", ylabel="probability", title="The distribution of x")
     left.set_ylim(0, min(3 * example.exact.max(), 1))
     left.legend(loc="upper left")
-    right.semilogy(steps, exact, color=COLOURS["data"], label="exact")
-    right.semilogy(steps, simulated, "o", color=COLOURS["fit"], label=f"{MANY_CHAINS:,} chains")
-    right.set(xlabel="step", ylabel="total variation", title="Its distance from the marginal")
+    right.semilogy(sweeps, exact, color=COLOURS["data"], label="exact")
+    right.semilogy(sweeps, simulated, "o", color=COLOURS["fit"], label=f"{MANY_CHAINS:,} chains")
+    right.set(xlabel="sweep", ylabel="total variation", title="Its distance from the marginal")
     right.legend()
     report.section("Forgetting a bad start")
     report.figure(
         "convergence",
         figure,
-        f"Every chain starts at y = {BAD_START}. In the end each step multiplies the distance by "
+        f"Every chain starts at y = {BAD_START}. In the end each sweep multiplies the distance by "
         f"n / (n + alpha + beta) = {rate:.3f}. The simulated distance stops falling where the "
         "noise of a histogram hides what is left.",
     )
@@ -176,12 +175,12 @@ def two_coins(report: Report) -> None:
         f"({fixed[0]:.4f}, {fixed[1]:.4f}), and the marginal of x is "
         f"({COINS[0].sum():g}, {COINS[1].sum():g})."
     )
-    steps = [0, 1, 2, 3, 5, 10]
-    ones = np.array([np.linalg.matrix_power(transition, k)[:, 1] for k in steps])
+    sweeps = [0, 1, 2, 3, 5, 10]
+    ones = np.array([np.linalg.matrix_power(transition, k)[:, 1] for k in sweeps])
     columns = {"from x = 0": ones[:, 0], "from x = 1": ones[:, 1]}
     report.table(
         "two-coins",
-        pd.DataFrame({"sweeps": steps} | columns),
+        pd.DataFrame({"sweeps": sweeps} | columns),
         "The probability that x = 1, from either start.",
         dict.fromkeys(columns, ".4f"),
     )

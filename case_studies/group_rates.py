@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from ..data import InputError
 from ..evidence import bayes_factor
+from ..evidence.ratio import strength_of
 from ..models.beta_binomial import shared_rate, varying_rates
 from .row_checks import first_bad_row, whole_numbers
 from .toolkit import (
@@ -110,10 +111,9 @@ def compare_rates(
         "rates": shrunk,
     }
     finding = "cannot decide between one shared rate and varying rates"
-    if factor.log_bf > 1:
-        finding = f"favour rates that vary, by {as_odds(factor.log_bf)}"
-    elif factor.log_bf < -1:
-        finding = f"favour one shared rate, by {as_odds(factor.log_bf)}"
+    if strength_of(factor.log_bf) != "inconclusive":
+        favoured = "rates that vary" if factor.log_bf > 0 else "one shared rate"
+        finding = f"favour {favoured}, by {as_odds(factor.log_bf)}"
     estimate = f"The shared rate is {with_error(pooled.mean(), pooled.std())}."
     if factor.log_bf > 0:
         centre = with_error(mean.mean(), mean.std())

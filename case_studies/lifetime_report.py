@@ -25,8 +25,8 @@ from .toolkit import (
     with_error,
 )
 
-_Q_FUNCTIONS = 3
-_FAMILY_COLOURS = (COLOURS["fit"], COLOURS["rival"], COLOURS["part"])
+# Curves that can lie on top of each other, as an exponential and a Weibull do, differ in style too.
+_CURVES = ((COLOURS["fit"], "-"), (COLOURS["rival"], "--"), (COLOURS["part"], "-."))
 
 
 @dataclass(frozen=True)
@@ -82,8 +82,9 @@ def lifetime_report(found: Findings) -> Report:
             "The mean life is far in the tail of its prior, which then pulls on the posterior and "
             "the evidence. Give --typical-life."
         )
-    sections = [_em_section, _posterior_section, _family_section]
-    for section in sections if found.truth else [sections[-1], *sections[:-1]]:
+    # The simulated bulbs are a lesson in EM. With real ones, the distribution matters most.
+    lesson = [_em_section, _posterior_section]
+    for section in [*lesson, _family_section] if found.truth else [_family_section, *lesson]:
         section(report, found)
     report.section("The model")
     report.model(
@@ -176,10 +177,9 @@ def _em_figure(found: Findings) -> Figure:
     grid = np.geomspace(0.9 * min(path[0], found.theta), 1.5 * max(path[0], found.theta), 48)
     curve = plain.objective_at({"theta": grid})
     left.plot(grid, curve, color=COLOURS["data"], linewidth=2, label="log likelihood", zorder=3)
-    colours = [COLOURS[name] for name in ("fit", "rival", "part")]
-    for step, colour in zip(range(min(_Q_FUNCTIONS, len(path) - 1)), colours, strict=False):
+    for step, (colour, style) in zip(range(len(path) - 1), _CURVES, strict=False):
         *bound, top = plain.lower_bound({"theta": np.r_[grid, path[step + 1]]}, step)
-        left.plot(grid, bound, color=colour, linewidth=1.1, label=f"Q at step {step}")
+        left.plot(grid, bound, style, color=colour, linewidth=1.1, label=f"Q at step {step}")
         left.plot(path[step], plain.log_likelihood[step], "o", color=colour, zorder=4)
         left.plot(path[step + 1], top, "^", color=colour, zorder=4)
     span = max(curve.max() - plain.log_likelihood[0], 2.0)
@@ -220,11 +220,14 @@ def _posterior_section(report: Report, found: Findings) -> None:
         axis.axvline(found.truth, color=COLOURS["data"], linestyle=":", label="true mean")
     axis.set(xlabel="mean lifetime, if exponential", ylabel="probability density")
     axis.legend()
+    missed = found.truth is not None and not low < found.truth < high
     report.figure(
         "posterior",
         figure,
         f"The posterior mean is {theta.mean():.4g}, and the central 95% runs from {low:.4g} to "
-        f"{high:.4g}. The prior is lognormal about {found.typical:.4g}; EM ignores it.",
+        f"{high:.4g}. The prior is lognormal about {found.typical:.4g}; EM ignores it."
+        + " The true mean lies outside that interval, as it should in one data set in 20."
+        * missed,
     )
 
 
@@ -279,13 +282,14 @@ def _failure_figure(found: Findings) -> Figure:
     records = found.records
     figure, axis = new_figure()
     grid = np.linspace(0, 1.05 * records.times.max(), 161)[1:]
-    for (family, fit), colour in zip(found.fits.items(), _FAMILY_COLOURS, strict=False):
+    for (family, fit), (colour, style) in zip(found.fits.items(), _CURVES, strict=False):
         low, middle, high = np.quantile(
             -np.expm1(-fit.cumulative_hazard(grid)), [0.025, 0.5, 0.975], 0
         )
         axis.plot(
             grid,
             middle,
+            style,
             color=colour,
             label=f"{family} ({as_probability(found.probabilities[family])})",
         )

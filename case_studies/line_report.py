@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator, ScalarFormatter
 from ..data import Series
 from ..evidence import Evidence, Sensitivity
 from .line_search import CLOSE, LineSearch
+from .line_summary import QUANTITIES
 from .toolkit import (
     COLOURS,
     FitCheck,
@@ -63,7 +64,7 @@ def line_report(series: Series, windows: list[WindowResult], *, limit_chosen: bo
         "flags": lines["flag"].tolist(),
         "windows": [_window_answer(window) for window in windows],
     }
-    for name in ("position", "width", "amplitude"):
+    for name in QUANTITIES:
         answer |= {f"{name}s": lines[name].tolist(), f"{name}_sds": lines[f"{name} sd"].tolist()}
     checks = {f"the data from {w.span}" if several else "the data": w.check for w in windows}
     report = Report(_headline(lines, counts, windows), answer, checks)
@@ -79,7 +80,7 @@ def line_report(series: Series, windows: list[WindowResult], *, limit_chosen: bo
     )
     if count:
         lines.insert(0, "line", np.arange(1, count + 1))
-        fitted = [name for name in ("position", "width", "amplitude") if any(lines[f"{name} sd"])]
+        fitted = [name for name in QUANTITIES if any(lines[f"{name} sd"])]
         unused = [name for name in ("width sd", "flag") if not any(lines[name])]
         report.table(
             "lines",

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from ..evidence import Evidence, Sensitivity, bayes_factor
+from ..inference.adapter import Joint
 from .toolkit import Run, posterior_draws
-from .toolkit.terms import NUMPY_MODE
 
 # Half the default limit is the span of the data, and would cut off a real line.
 FACTORS = np.array([0.6, 0.8, 1, 1.5, 2, 3, 5, 7, 10])
@@ -41,15 +41,12 @@ def _changes(fit: Evidence) -> tuple[np.ndarray, np.ndarray] | None:
     graph = fit.compiled().graph
     if "amplitude" not in graph.free:
         return None if "position" in graph.free else (0 * FACTORS, 0 * FACTORS)
-    node = graph.free["amplitude"].owner
-    if (
-        type(node.op).__name__ != "UniformRV"
-        or graph.prior_terms
-        or graph.free_ancestors(node.inputs)
-    ):
+    joint = Joint(graph)
+    if joint.family("amplitude") != "uniform" or graph.prior_terms:
         return None
-    low, high = (bound.eval(mode=NUMPY_MODE) for bound in node.op.dist_params(node))
-    if np.any(low):
+    bounds = joint.parameters("amplitude")
+    low, high = (x[..., 0] for x in bounds(joint.valid_states(1, np.random.default_rng(0))))
+    if bounds.names or np.any(low):
         return None
     shares = posterior_draws(fit.idata)["amplitude"] / high
     tallest = shares.reshape(len(shares), -1).max(axis=1)

@@ -15,6 +15,7 @@ from scipy import special
 
 from ..data import Series
 from ..evidence import BayesFactor, Evidence, Sensitivity
+from ..evidence.ratio import strength_of
 from ..models.pentaquark import PeakPrior
 from .toolkit import (
     COLOURS,
@@ -29,9 +30,6 @@ from .toolkit import (
     new_figure,
     with_error,
 )
-
-WORTH_MENTIONING = 1.0
-"""Below this log Bayes factor, Jeffreys's scale calls the evidence inconclusive."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +62,12 @@ class PeakResult:
         return self.factors["SMC"]
 
     @property
+    def verdict(self) -> int:
+        """1 for a peak, -1 for none, and 0 if the evidence is inconclusive."""
+        log_bf = self.factor.log_bf
+        return 0 if strength_of(log_bf) == "inconclusive" else int(np.sign(log_bf))
+
+    @property
     def local_sigma(self) -> float:
         return math.sqrt(2 * self.log_likelihood_ratio)
 
@@ -84,7 +88,7 @@ def peak_report(results: list[PeakResult]) -> Report:
     first = results[0]
     answer = _answer(first) | {r.label.replace(" ", "_"): _answer(r) for r in results[1:]}
     checks = {f"the {result.label or 'data'}": result.check for result in results}
-    report = Report(" ".join(map(_verdict, results)), answer, checks)
+    report = Report(" ".join(map(_headline, results)), answer, checks)
     for result in results:
         _warn(report, result)
         _fit_section(report, result)
@@ -124,7 +128,7 @@ def _answer(result: PeakResult) -> dict[str, Any]:
     }
 
 
-def _verdict(result: PeakResult) -> str:
+def _headline(result: PeakResult) -> str:
     log_bf, answer = result.factor.log_bf, _answer(result)
     if (claim := result.claim_factor) is not None:
         return (
@@ -134,10 +138,10 @@ def _verdict(result: PeakResult) -> str:
         )
     subject = f"In the {result.label}, the data" if result.label else "The data"
     peak = f"a peak at {with_error(answer['mass'], answer['mass_sd'])}"
-    odds = f"{as_odds(log_bf)}, which is {result.factor.strength.split()[0]} evidence"
-    if log_bf > WORTH_MENTIONING:
+    odds = f"{as_odds(log_bf)}, which is {strength_of(log_bf)} evidence"
+    if result.verdict > 0:
         finding = f"favour {peak} by {odds}"
-    elif log_bf < -WORTH_MENTIONING:
+    elif result.verdict < 0:
         finding = f"favour no peak by {odds}"
     else:
         finding = f"cannot decide between {peak} and none"
@@ -166,7 +170,7 @@ def _warn(report: Report, result: PeakResult) -> None:
             "The bins are unevenly spaced, and are treated as equally wide. If their widths "
             "differ, divide the counts by the widths and give error bars."
         )
-    if result.factor.log_bf <= WORTH_MENTIONING:
+    if result.verdict <= 0:
         return
     (low, high), bump = result.prior.width, _answer(result)
     if np.mean(result.main_bump["width"] > high - 0.02 * (high - low)) > 0.15:
@@ -201,7 +205,7 @@ def _fit_section(report: Report, result: PeakResult) -> None:
     )
     if problems := result.factors["Savage-Dickey"].problems:
         report.text(f"The Savage-Dickey ratio is not reliable. {' '.join(problems)}")
-    if result.claim_factor is None and result.factor.log_bf > -WORTH_MENTIONING:
+    if result.claim_factor is None and result.verdict >= 0:
         answer = _answer(result)
         units = {
             "mass": "",
@@ -236,7 +240,7 @@ def _weaker_claim_section(report: Report, result: PeakResult) -> None:
         f"mass by a further {log_bf - located.log_bf:+.1f}, which leaves {log_bf:.1f}."
     )
     figure, search = new_figure(height=3.0)
-    _plot_factors(search, result.by_search, result)
+    _plot_factors(search, result)
     search.set(title="A wider search", xlabel="length of the range of masses allowed")
     search.set_ylabel("log Bayes factor, peak over none")
     search.legend()
@@ -281,7 +285,8 @@ def _fit_figure(result: PeakResult) -> Figure:
     return figure
 
 
-def _plot_factors(axis: Any, curve: dict[float, BayesFactor], result: PeakResult) -> None:
+def _plot_factors(axis: Any, result: PeakResult) -> None:
+    curve = result.by_search
     axis.axhline(
         result.log_likelihood_ratio, color=COLOURS["rival"], ls="--", label="best fit alone"
     )
