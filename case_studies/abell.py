@@ -40,7 +40,7 @@ class Options(TableOptions):
     source_redshift: float = option(1.0, "That of the galaxies.", "Z", positive=True)
     cluster: simulator.Cluster = option("a586", "To simulate: one round clump, or two.")
     prior: MapPrior | None = option(None, "Fit only this map. Default: both, and show the better.")
-    pixels: int = option(64, "The map's width, with its padding.", "N")
+    pixels: int | None = option(None, "The map's width, with its padding. Default: 64 to 160.", "N")
     max_haloes: int = option(3, "The most haloes to try; 0 for the maps alone.", "N")
     peaks: str | None = option(None, "Known clumps, to weigh.", "'NAME=RA,DEC ...'")
     claims: str | None = option(None, "Disputed clumps, to test.", "'NAME=RA,DEC ...'")
@@ -57,7 +57,9 @@ def analyse(options: Options, run: Run) -> Report:
     cells = shear_tools.in_cells(shapes, labels)
     signs = _checked_signs(cells, options.negate)
 
-    grid = Grid.over(shapes, options.pixels)
+    grid = Grid.over(
+        shapes, options.pixels or shear_tools.pixels_for(shapes, APERTURE / lens.kpc_per_arcsec)
+    )
     priors: list[MapPrior] = [options.prior] if options.prior else ["maxent", "lognormal"]
     models = {prior: free_form(shapes, grid, prior) for prior in priors}
     fits: dict[MapPrior, Evidence] = {
@@ -88,6 +90,7 @@ def analyse(options: Options, run: Run) -> Report:
             signs={_combined(options.negate, which): score for which, score in signs.items()},
             b_mode=shear_tools.b_mode_ratio(shapes, grid, 2 * grid.pixel, run.rng("B modes")),
             ladder=ladder,
+            given_as_shear=options.ellipticity == "shear",
             sensitivity=_vary_halo_prior(ladder, run),
             places=peaks | claims,
             claims=_test_claims(cells, lens, profile, peaks, claims, run) if claims else {},
@@ -173,7 +176,10 @@ def _checked_signs(cells: Shapes, given: str) -> dict[str, float]:
 
 
 def _catalogue(options: Options, run: Run) -> tuple[Catalogue, simulator.SimulatedCluster | None]:
-    if not 48 <= options.pixels <= 256 or not 0 <= options.max_haloes <= 6:
+    if (
+        not 48 <= (64 if options.pixels is None else options.pixels) <= 256
+        or not 0 <= options.max_haloes <= 6
+    ):
         raise InputError("--pixels is from 48 to 256, and --max-haloes from 0 to 6.")
     if options.claims and not options.peaks:
         raise InputError("--claims needs the known clumps too: give them with --peaks.")

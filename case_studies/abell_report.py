@@ -1,5 +1,6 @@
 """The report of a cluster's mass reconstruction."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,6 +60,7 @@ class LensResult:
     signs: dict[str, float]
     b_mode: float
     ladder: dict[tuple[Profile, int], Evidence]
+    given_as_shear: bool
     places: dict[str, tuple[float, float]]
     claims: dict[str, Claim]
     sensitivity: dict[str, Sensitivity | None]
@@ -82,9 +84,10 @@ def lens_report(result: LensResult) -> Report:
         answer |= {"profile": best[0], "haloes": best[1]}
         lead = bayes_factor(result.ladder[best], result.ladder[rival])
         first, second = (plural(count, f"{NAMES[name]} clump") for name, count in (best, rival))
+        choice = "prefer {} to {}" if lead.log_bf > 1 else "cannot tell {} from {}"
         headline += (
-            f" The best halo model tried has {first}, and a log Bayes factor of "
-            f"{with_error(lead.log_bf, lead.se)} over {second}."
+            f" Among halo models, the data {choice.format(first, second)} (log Bayes factor "
+            f"{with_error(lead.log_bf, lead.se)})."
         )
     if result.cluster is None:
         answer["peak"] = result.catalogue.sky(*shown.peak)
@@ -97,15 +100,17 @@ def lens_report(result: LensResult) -> Report:
             "Kaiser-Squires at its best."
         )
     report = Report(headline, answer, checks={"the shear": result.check})
-    if max(result.signs.values()) < 40:
-        report.warn("The shear shows no clear cluster, so this map is mostly its prior.")
+    for warning in _doubts(result):
+        report.warn(warning)
     _add_maps(report, result)
     _add_masses(report, result)
     scales = {
         f"{NAMES[prior]} map": (fit, "alpha" if prior == "maxent" else "length")
         for prior, fit in result.fits.items()
     }
-    add_scale_evidence(report, scales)
+    follows = np.corrcoef(mass, np.log(shown.draws["length"]).reshape(len(mass), -1)[:, 0])[0, 1]
+    harmless = [f"{NAMES[x]} map" for x in result.fits if x != result.prior or abs(follows) < 0.3]
+    add_scale_evidence(report, scales, harmless)
     if result.ladder:
         _add_haloes(report, result)
         prior = "the width of the prior on a halo's size"
@@ -137,6 +142,30 @@ def lens_report(result: LensResult) -> Report:
     return report
 
 
+def _doubts(result: LensResult) -> Iterator[str]:
+    shown = result.shown
+    if max(result.signs.values()) < 40:
+        yield "The shear shows no clear cluster, so this map is mostly its prior."
+    for name, place in ({"the main peak": shown.peak} | result.places).items():
+        if (share := shown.unobserved_share(*place)) > 0.2:
+            yield (
+                f"{share:.0%} of the aperture at {name} has no galaxies. The prior decides how "
+                "much of the mass about there lies within it."
+            )
+    if (kpc := shown.grid.pixel * shown.lens.kpc_per_arcsec) > APERTURE / 1.8:
+        yield (
+            f"A pixel is {kpc:.0f} kpc wide, so the map spreads mass out of the aperture. Raise "
+            "--pixels, or cut the catalogue down to the cluster and drop any stray positions."
+        )
+    scatter = np.sqrt(np.mean(np.abs(shown.shapes.e) ** 2) / 2)
+    if result.given_as_shear and scatter > 0.38 and np.abs(shown.shapes.e).max() <= 1:
+        yield (
+            f"Each component of the ellipticities scatters by {scatter:.2f}, where 0.25 to 0.3 is "
+            "usual. If they are (a² - b²) / (a² + b²), these masses are too high by up to a factor "
+            "of two: give --ellipticity distortion."
+        )
+
+
 def _add_maps(report: Report, result: LensResult) -> None:
     shown, grid = result.shown, result.shown.grid
     smoothing = report.answer.get("kaiser_squires_smoothing", 2 * grid.pixel)
@@ -153,7 +182,7 @@ def _add_maps(report: Report, result: LensResult) -> None:
         pictures["Its B mode"] = direct.imag + sheet
     rows = -(-len(pictures) // 2)
     figure, axes = new_figure(rows, 2, height=3.9 * rows)
-    style = {"cmap": "magma", "vmin": 0, "vmax": mean[shown.field].max()}
+    style = {"cmap": "magma", "vmin": 0, "vmax": mean[shown.enclosed].max()}
     drawn = [
         _show(each, result, *pair, **style)
         for each, pair in zip(axes.flat, pictures.items(), strict=False)
@@ -204,7 +233,7 @@ def _add_maps(report: Report, result: LensResult) -> None:
 def _show(axes: Any, result: LensResult, title: str, image: np.ndarray, **style: Any) -> Any:
     shown = result.shown
     half = (shown.grid.size / 2 - shown.grid.margin) * shown.grid.pixel / 60
-    visible = np.where(shown.field, image, np.nan)
+    visible = np.where(shown.enclosed, image, np.nan)
     drawn = axes.imshow(visible, origin="lower", extent=(-half, half, -half, half), **style)
     radius = APERTURE / shown.lens.kpc_per_arcsec / 60
     for name, (x, y) in (result.places or {"": shown.peak}).items():

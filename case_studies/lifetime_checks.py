@@ -6,7 +6,7 @@ import numpy as np
 
 from .lifetime_records import Records
 from .toolkit import FitCheck, check_residuals
-from .toolkit.goodness_of_fit import _deviance_residuals
+from .toolkit.goodness_of_fit import deviance_residuals
 
 _MOST_PERIODS, _FAILURES_IN_A_PERIOD = 12, 8
 
@@ -15,7 +15,7 @@ def binomial_residuals(successes: np.ndarray, trials: np.ndarray, p: np.ndarray)
     """Deviance residuals: the successes and the failures each count as in a Poisson table."""
     p = np.clip(p, 1e-300, 1 - 1e-16)
     parts = (successes, trials * p), (trials - successes, trials * (1 - p))
-    return np.sign(successes - trials * p) * np.hypot(*(_deviance_residuals(*x) for x in parts))
+    return np.sign(successes - trials * p) * np.hypot(*(deviance_residuals(*x) for x in parts))
 
 
 def check_lifetimes(
@@ -31,7 +31,7 @@ def check_lifetimes(
     def residuals(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         def of(timed: np.ndarray, found: np.ndarray) -> np.ndarray:
             inspections = binomial_residuals(found, trials, p[draws])
-            return np.hstack([_deviance_residuals(timed, expected[draws]), inspections])
+            return np.hstack([deviance_residuals(timed, expected[draws]), inspections])
 
         simulated = rng.poisson(expected[draws]), rng.binomial(trials, p[draws])
         return of(seen, records.failed), of(*simulated)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import pymc as pm
+from scipy import ndimage
 
 from ..evidence import Evidence
 from ..models.abell import Grid, Shapes
@@ -43,10 +44,15 @@ class MassMap:
     def field(self) -> np.ndarray:
         return observed_field(self.shapes, self.grid)
 
+    @cached_property
+    def enclosed(self) -> np.ndarray:
+        """The field and the holes in it, such as a masked core."""
+        return np.asarray(ndimage.binary_fill_holes(self.field))
+
     @property
     def peak(self) -> tuple[float, float]:
         mean, axis = self.kappa.mean(axis=0), self.grid.axis[self.grid.inner]
-        row, column = np.unravel_index(np.argmax(mean * self.field), mean.shape)
+        row, column = np.unravel_index(np.argmax(mean * self.enclosed), mean.shape)
         return float(axis[column]), float(axis[row])
 
     def _fine_axis(self) -> np.ndarray:
@@ -64,6 +70,11 @@ class MassMap:
         inside = np.hypot(axis - x, axis[:, None] - y) < kpc / self.lens.kpc_per_arcsec
         weights = self._by_pixel(inside) * self.grid.pixel**2 * self.lens.critical_density
         return np.tensordot(self.draws["kappa"] if of is None else of, weights, 2)
+
+    def unobserved_share(self, x: float, y: float) -> float:
+        """How much of the aperture has no galaxies about it."""
+        seen = np.pad(self.field, self.grid.margin).astype(float)
+        return float(1 - self.mass(x, y, of=seen) / self.mass(x, y, of=np.ones(seen.shape)))
 
     def true_map(self, cluster: SimulatedCluster) -> np.ndarray:
         axis = self._fine_axis()

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pymc as pm
+from scipy import ndimage
 from scipy.special import ndtri
 
 from ..evidence import Evidence
-from ..models.saturn import Detector
+from ..models.saturn import Detector, Noise
 from .frame_tools import in_frame, shifted_richardson_lucy
 from .toolkit import evaluate_terms, posterior_draws
 
@@ -57,6 +58,29 @@ class Restoration:
         """The share of pixels on the object whose 90% interval holds the truth."""
         inside = np.abs(self.image - truth) <= HALF_WIDTH_90 * self.sd
         return float(inside[truth > 0.05 * truth.max()].mean())
+
+    def is_mostly_points(self, psf: np.ndarray) -> bool:
+        """Whether half of the clear light above the sky is narrower than twice the PSF's core."""
+        width = max(5, 2 * round(np.sqrt((psf > psf.max() / 2).sum())) + 1)
+        light = self.image - np.median(self.image)
+        clear = light > 4 * np.median(self.sd)
+        narrow = ndimage.white_tophat(self.image, width)
+        return bool(narrow[clear].sum() > 0.5 * light[clear].sum())
+
+
+def worst_misfit(residuals: np.ndarray, noise: Noise) -> tuple[float, int, int] | None:
+    """The size, row and column of a patch whose summed residuals chance cannot explain."""
+    used, worst = np.isfinite(residuals), None
+    # A lone count where few are expected is many deviations out, so counts need larger patches.
+    for width in (3, 9, 27, 81)[2 * (noise in ("poisson", "poisson-gaussian")) :]:
+        total, count = (
+            ndimage.uniform_filter(x, width, mode="constant") * width**2
+            for x in (np.nan_to_num(residuals), used.astype(float))
+        )
+        sizes = np.abs(total) / np.sqrt(np.maximum(count, 1))
+        if sizes.max() > (worst[0] if worst else 6.0):
+            worst = float(sizes.max()), *map(int, np.unravel_index(sizes.argmax(), sizes.shape))
+    return worst  # pyright: ignore[reportReturnType]
 
 
 def rmse(image: np.ndarray, truth: np.ndarray) -> float:

@@ -10,12 +10,19 @@ from ..data.images import Image, centred_psf, read_image, write_fits
 from ..evidence import Evidence, bayes_factor
 from ..models import saturn_simulator as simulator
 from ..models.saturn import Detector, Noise, Prior, blurred_image, with_margin
-from .frame_tools import estimate_detector, find_outliers, suitable_noise
+from .frame_tools import (
+    close_fit,
+    doubt_in_bright_noise,
+    estimate_detector,
+    find_outliers,
+    suitable_noise,
+)
 from .restoration import Restoration, richardson_lucy_after, richardson_lucy_errors, target_se
 from .saturn_report import Frame, ImageResult, flat_report, image_report
 from .toolkit import DataOptions, Report, Run, option
 
 SMALLEST, LARGEST = 16, 2048
+_MOST_SAMPLED_TWICE = 256 * 256  # pixels, past which maximum entropy is left to Laplace's method
 
 
 @dataclass(frozen=True)
@@ -57,17 +64,21 @@ def analyse(options: Options, run: Run) -> Report:
         prior: blurred_image(data, psf, frame.detector, prior, frame.noise, level=options.level)
         for prior in priors
     }
+
+    def fit(prior: Prior, method: str, name: str | None = None) -> Evidence:
+        settings = {"method": method, "target_se": target_se(data)}
+        return run.fit(name or prior, models[prior], side=prior != options.prior, **settings)
+
     # Laplace's method would misjudge the scale of a prior with long tails, so that one is sampled.
+    can_sample = data.size <= _MOST_SAMPLED_TWICE
+    sampled = can_sample and options.prior == "maxent"
     fits: dict[Prior, Evidence] = {
-        prior: run.fit(
-            prior,
-            models[prior],
-            method="laplace" if prior == "maxent" else "bridge",
-            side=prior != options.prior,
-            target_se=target_se(data),
-        )
-        for prior in priors
+        priors[0]: fit(priors[0], "bridge"),
+        "maxent": fit("maxent", "bridge" if sampled else "laplace"),
     }
+    factor = bayes_factor(*fits.values())
+    if can_sample and not sampled and not abs(factor.log_bf) > 3 * factor.se:
+        fits["maxent"] = fit("maxent", "bridge", "maxent, sampled")
     restored: dict[Prior, Restoration] = {
         prior: Restoration.of(models[prior], fit) for prior, fit in fits.items()
     }
@@ -140,24 +151,33 @@ def _prepared(source: Image, psf: np.ndarray, options: Options, run: Run) -> Fra
         raise InputError("--read-noise must not be negative.")
     if missing := int(np.isnan(data).sum()):
         run.data_notes.append(f"Left out {missing:,} pixels that are masked or have no value.")
-    detector = estimate_detector(data, options.gain, options.read_noise)
-    if options.outliers == "mask":
-        outliers = find_outliers(data, psf, detector)
-        if outliers.any():
-            data[outliers] = np.nan
-            run.data_notes.append(f"Masked {outliers.sum():,} cosmic-ray hits and bad pixels.")
-            detector = estimate_detector(data, options.gain, options.read_noise)
+    stated = options.gain, options.read_noise
+    detector = estimate_detector(data, *stated)
+    if options.outliers == "mask" and (outliers := find_outliers(data, psf, detector)).any():
+        data[outliers] = np.nan
+        run.data_notes.append(f"Masked {outliers.sum():,} cosmic-ray hits and bad pixels.")
+    blurred = close_fit(data, psf, detector)
+    detector = estimate_detector(data, *stated, blurred)
+    guessed = options.gain is None and options.noise not in ("gaussian", "poisson")
+    doubt = doubt_in_bright_noise(data, blurred) if guessed else 0.0
     noise = options.noise or suitable_noise(data, detector)
     detector = _for_noise(noise, detector, data, options)
     run.data_notes.append(
         f"Noise model {noise}: gain {detector.gain:.3g}, read noise {detector.read_noise:.3g}"
+        + (
+            f", no light at {detector.zero:.4g}"
+            if abs(detector.zero) > 3 * detector.read_noise
+            else ""
+        )
         + (
             "."
             if options.gain and options.read_noise is not None
             else ", estimated from the frame."
         )
     )
-    return Frame(source.pixels, data, detector, noise, source.top_down)
+    return Frame(
+        source.pixels, data, detector, noise, source.top_down, psf, doubt * (noise != "poisson")
+    )
 
 
 def _for_noise(noise: Noise, detector: Detector, data: np.ndarray, options: Options) -> Detector:

@@ -1,5 +1,6 @@
 """The report of an image restoration."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +12,8 @@ from matplotlib.figure import Figure
 from scipy import ndimage
 
 from ..evidence import BayesFactor, Evidence
-from ..models.saturn import Detector, Noise, Prior
-from .restoration import HALF_WIDTH_90, Restoration, rmse
+from ..models.saturn import LEAST_SCALE, Detector, Noise, Prior
+from .restoration import HALF_WIDTH_90, Restoration, rmse, worst_misfit
 from .toolkit import COLOURS, Report, add_scale_evidence, new_figure, with_error
 
 NAMES = {
@@ -31,6 +32,9 @@ class Frame:
     detector: Detector
     noise: Noise
     top_down: bool
+    psf: np.ndarray
+    doubt_in_noise: float
+    """The relative error of the noise variance where the frame is brightest."""
 
     def show(self, axes: Any, image: np.ndarray, title: str, **style: Any) -> Any:
         axes.set(title=title, xticks=[], yticks=[], frame_on=False)
@@ -108,24 +112,51 @@ def image_report(result: ImageResult) -> Report:
     report = Report(headline, answer)
     if clear and winner != result.prior:
         report.warn(f"The evidence prefers another prior to the one shown. Try --prior {winner}.")
-    if not 0.4 < answer["chi_squared_per_pixel"] < 1.2:
-        report.warn(
-            f"The residuals' mean square is {answer['chi_squared_per_pixel']:.2f} times the noise "
-            "variance, so the error bars are not to be trusted. Check the PSF, and give --gain and "
-            "--read-noise."
-        )
-    if answer["masked"] - np.isnan(frame.raw).sum() > 0.02 * frame.raw.size:
-        report.warn("Over 2% of the pixels are masked. If --mask did not do that, check the PSF.")
+    for warning in _doubts(result, residuals):
+        report.warn(warning)
     _add_pictures(report, result, residuals)
     _add_evidence(report, result)
     scales = {
         f"{NAMES[prior]} prior": (fit, "alpha" if prior == "maxent" else "scale")
         for prior, fit in result.fits.items()
     }
+    if "adaptive" in result.fits and np.median(result.scale) < 1.2 * LEAST_SCALE:
+        del scales["adaptive prior"]
+        report.text(
+            "This scene is smoother than the adaptive prior allows itself to assume, so its scale "
+            "is at its least, and the error bars of single pixels are on the safe side."
+        )
     add_scale_evidence(report, scales)
     report.section("The model")
     report.model(result.model)
     return report
+
+
+def _doubts(result: ImageResult, residuals: np.ndarray) -> Iterator[str]:
+    frame, chosen, mean_square = result.frame, result.chosen, np.nanmean(residuals**2)
+    if not 0.4 < mean_square < 1.2:
+        yield (
+            f"The residuals' mean square is {mean_square:.2f} times the noise variance, so the "
+            "error bars are not to be trusted. Check the PSF, and give --gain and --read-noise."
+        )
+    elif miss := worst_misfit(residuals, frame.noise):
+        yield (
+            f"The fit misses the data by {miss[0]:.0f} standard deviations about row {miss[1]}, "
+            f"column {miss[2]}. Do not trust the image or its errors there. The cause may be a "
+            "wrong PSF, saturation, or a faint star that only --prior maxent would keep."
+        )
+    if frame.doubt_in_noise > 0.35:
+        yield (
+            "Too few pixels are bright to measure the gain, so the errors of bright features may "
+            "be wrong by half or more. Give --gain."
+        )
+    if np.isnan(frame.data).sum() - np.isnan(frame.raw).sum() > 0.02 * frame.raw.size:
+        yield "Over 2% of the pixels are masked. If --mask did not do that, check the PSF."
+    if result.prior != "maxent" and chosen.is_mostly_points(frame.psf):
+        yield (
+            "Most of the light is in unresolved sources, which this prior spreads over several "
+            "pixels. Quote sums over apertures, never single pixels, and compare --prior maxent."
+        )
 
 
 def _add_pictures(report: Report, result: ImageResult, residuals: np.ndarray) -> None:
@@ -148,7 +179,7 @@ def _add_pictures(report: Report, result: ImageResult, residuals: np.ndarray) ->
         "images",
         _gallery(frame, pictures, chosen.image),
         f"All have the same scale. Richardson-Lucy is stopped {stop}. A Bayesian image is the "
-        "posterior mean, or for maximum entropy the mode at the alpha that the evidence chooses.",
+        "posterior mean, or the mode where the method below is Laplace's.",
     )
 
     report.section("Which features are real?")
@@ -236,9 +267,8 @@ def _add_evidence(report: Report, result: ImageResult) -> None:
     report.table(
         "priors",
         pd.DataFrame(rows),
-        "The errors are large beside those of a small model, since "
-        "they add up over the pixels. For "
-        "maximum entropy the error is mostly that of Laplace's method itself, which is poor for "
-        "pixels near zero. For the other prior, two errors reach a lower and an upper bound.",
+        "The errors are large beside those of a small model, since they add up over the pixels. "
+        "Laplace's error is mostly that of the method itself, which is poor for pixels near zero. "
+        "For a bridge, two errors reach a lower and an upper bound.",
         {"log Z": "±se", "error": ".1f", "coverage": ".1%"},
     )

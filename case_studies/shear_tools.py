@@ -97,6 +97,11 @@ def observed_field(shapes: Shapes, grid: Grid) -> np.ndarray:
     return np.asarray(nearest < max(1.5 * usual, grid.pixel))
 
 
+def pixels_for(shapes: Shapes, aperture: float) -> int:
+    """A map's width that puts about five pixels across the aperture, as far as is affordable."""
+    return int(np.clip(np.ceil(shapes.half_width / aperture * 5 * 4 / 3 / 16) * 16, 64, 160))
+
+
 def b_mode_ratio(shapes: Shapes, grid: Grid, smoothing: float, rng: np.random.Generator) -> float:
     """The B mode's mean square, over that with every galaxy turned at random."""
     field = observed_field(shapes, grid)

@@ -77,6 +77,9 @@ def read_catalogue(
     if not weight.all():
         notes.append(f"Left out {int((weight == 0).sum())} galaxies whose weight is zero.")
     frame, weight = frame.loc[weight > 0], weight[weight > 0]
+    if (repeats := frame.duplicated(list(frame.columns[:4])).to_numpy()).any():
+        notes.append(f"Left out {repeats.sum():,} rows that repeat an earlier galaxy.")
+        frame, weight = frame.loc[~repeats], weight[~repeats]
     ra, dec, e1, e2 = frame.to_numpy()[:, :4].T
     if len(frame) < FEWEST_GALAXIES:
         raise InputError(

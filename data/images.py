@@ -115,6 +115,9 @@ def centred_psf(psf: np.ndarray) -> tuple[np.ndarray, list[str]]:
     notes, total = [], float(np.nansum(psf))
     if not total > 0:
         raise InputError("The point-spread function has no light in it: its sum is not positive.")
+    if sky := _sky_under(psf):
+        notes.append(f"Took a level sky of {sky:.4g} out of the PSF.")
+        psf, total = psf - sky, total - sky * np.isfinite(psf).sum()
     if unusable := int((~(psf >= 0)).sum()):
         notes.append(f"Set {unusable} negative or missing pixels of the PSF to zero.")
     psf = np.where(psf > 0, psf, 0.0)
@@ -131,6 +134,16 @@ def centred_psf(psf: np.ndarray) -> tuple[np.ndarray, list[str]]:
         spectrum = ndimage.fourier_shift(fft.fftn(np.pad(psf, 2)), before - centre)
         psf = np.maximum(np.real(np.asarray(fft.ifftn(spectrum))), 0)
     return psf / psf.sum(), notes
+
+
+def _sky_under(psf: np.ndarray) -> float:
+    """What is left in a cut-out of a star: a level rim, where true wings would still be falling."""
+    if min(psf.shape) < 9:
+        return 0.0
+    depth = np.minimum(*np.ix_(*(np.minimum(np.arange(n), np.arange(n)[::-1]) for n in psf.shape)))
+    rim, within = (float(np.nanmedian(psf[depth == k])) for k in (0, min(psf.shape) // 6))
+    level = abs(within - rim) < 0.1 * abs(rim) and np.nanmax(psf) > 1.5 * rim
+    return rim if level and abs(rim) * psf.size > 0.02 * abs(np.nansum(psf)) else 0.0
 
 
 def _core(psf: np.ndarray) -> np.ndarray:

@@ -118,6 +118,8 @@ def evidence_of(
         found = Finding("smc", Estimate(-np.inf, np.inf), [problem])
     if np.isnan(found.estimate.log_z):
         raise EvidenceError("The model's density is NaN wherever it was tried.")
+    if not found.problems and not found.estimate.se < np.inf:
+        found.problems = ["The error of log Z could not be measured. Try another method."]
 
     def normalised(estimate: Estimate) -> Estimate:
         log_z, se = estimate.log_z - mass.estimate.log_z, np.hypot(estimate.se, mass.estimate.se)

@@ -17,11 +17,11 @@ from ..inference.adapter import Block
 from ..inference.ascent import climbed, rebalanced
 from ..inference.batch import in_parallel
 from ..inference.curvature import Expansion, lanczos
-from ..inference.mixture import log_sum_exp
 from ..inference.monitor import Monitor
 
 _MOST_ROUNDS = 14
 _LONGEST_STEP = 1.5  # in coordinates, which for a scale are logarithms
+_SKEW = 0.25  # standard deviations between the mean and the mode
 _NARROW = 0.04  # a posterior narrower than this in such coordinates is taken to be Gaussian
 
 
@@ -73,6 +73,7 @@ class Marginal:
     log_volume: float  # the integral over the held coordinates, relative to its peak
     error: float
     found: bool
+    skewed: bool = False  # so much that Gaussian draws of the held coordinates would mislead
 
 
 def marginalise(
@@ -112,13 +113,19 @@ def marginalise(
     # The probes' noise leaves each coordinate a little off its peak.
     # Even a narrow peak departs from a Gaussian, by about its variance.
     error = min(profile.scatter, count / len(probes)) + 4 * np.minimum(root**2, _NARROW**2).sum()
-    broad = [axis for axis in root if np.abs(axis).max() > _NARROW]
+    # Where the probes leave little noise, a narrow peak's shape is worth measuring too.
+    broad = [axis for axis in root if np.abs(axis).max() > _NARROW or profile.scatter < 0.1]
+    skewed = False
     if broad and found:
         profile = Profile.about(here, held, probes)
         for axis in broad:
-            excess = _log_integral(profile, axis, drift) - 0.5 * np.log(2 * np.pi)
+            ahead, behind = _tails(profile, axis, drift)
+            weights = np.exp(np.r_[behind[::-1], 0.0, ahead])
+            excess = np.log(weights.sum()) - 0.5 * np.log(2 * np.pi)
+            mean = np.average(np.arange(-len(behind), len(ahead) + 1), weights=weights)
+            skewed |= bool(abs(mean) > _SKEW)
             log_volume, error = log_volume + excess, np.hypot(error, excess * (count - 0.8) / count)
-    return Marginal(here, root, drift, float(log_volume), float(error), found)
+    return Marginal(here, root, drift, float(log_volume), float(error), found, skewed)
 
 
 def _stencil(
@@ -144,8 +151,8 @@ def _stencil(
     return (ahead - behind) / (2 * widths), falls / np.outer(widths, widths), drift
 
 
-def _log_integral(profile: Profile, axis: NDArray, drift: NDArray) -> float:
-    """By the trapezium rule, in steps of one standard deviation, out into both tails."""
+def _tails(profile: Profile, axis: NDArray, drift: NDArray) -> list[list[float]]:
+    """The log evidence less the centre's, in steps of one standard deviation each way."""
 
     def tail(sign: int) -> list[float]:
         rises, near = [], profile
@@ -157,4 +164,4 @@ def _log_integral(profile: Profile, axis: NDArray, drift: NDArray) -> float:
                 break
         return rises
 
-    return float(log_sum_exp(np.concatenate([[0.0], *in_parallel(tail, [1, -1])])))
+    return in_parallel(tail, [1, -1])

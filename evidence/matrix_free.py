@@ -24,6 +24,7 @@ from ..inference.curvature import Expansion, Spectrum, conjugate_gradients, lanc
 from ..inference.draws import labelled, to_datatree
 from ..inference.monitor import Monitor, stream
 from ..inference.preconditioner import deflated, in_batches
+from ..inference.scans import Scans
 from ..inference.target import Meter
 from .hyperparameters import marginalise
 from .result import Estimate, Finding, Split
@@ -54,6 +55,7 @@ class LargeFit:
     top: Expansion
     rng: np.random.Generator
     meter: Meter
+    scans: Scans
 
     @classmethod
     def begun(cls, model: CompiledModel, rng: np.random.Generator, monitor: Monitor) -> "LargeFit":
@@ -65,8 +67,9 @@ class LargeFit:
             return np.sum(terms, axis=0), gradient
 
         moving = ~np.isin(np.arange(model.dimension), held)
-        foot = begin(objective, starting_point(model, rng), moving)
-        fit = cls(model, held, foot, foot, rng, meter)
+        scans = Scans.of(model, rng)
+        foot = begin(objective, scans.improved(starting_point(model, rng)), moving)
+        fit = cls(model, held, foot, foot, rng, meter, scans)
         # With hyperparameters still to choose, this climb need only come near.
         rough = (1e-4 if len(held) else 1e-7) * model.dimension
         fit.top = ascend(fit.top, fit.blocks, rough, rng, monitor)
@@ -80,6 +83,15 @@ class LargeFit:
     def work(self) -> float:
         """Of one preconditioned gradient, in passes over elements."""
         return self.model.cost + 60 * self.model.dimension
+
+    def other_peaks(self, top: NDArray) -> list[str]:
+        """The problem, if a small variable has another peak that could hold some of the mass."""
+        return [
+            f"The density has another peak along '{self.model.name_of(rival.column)}', which log Z "
+            "leaves out. Narrow that prior to one peak at a time, or use method='smc'."
+            for rival in self.scans.rivals(top)[:1]
+            if rival.rise > -6
+        ]
 
     def posterior(self, chains: NDArray, mode: NDArray) -> xr.DataTree:
         """The draws, with the mode as a group of its own."""
@@ -134,6 +146,7 @@ def laplace_at_peak(fit: LargeFit, target_se: float, monitor: Monitor) -> Findin
             f"The posterior is not Gaussian: the next term of the expansion is {correction:+.3g}, "
             f"which the error includes. {_REMEDY}"
         )
+    problems += fit.other_peaks(top.point)
     if not problems and _has_a_rival(model, top, rng, monitor):
         problems.append(
             "A second climb reached another peak of a similar height or more, so log Z is too low. "
@@ -163,7 +176,7 @@ def laplace_at_peak(fit: LargeFit, target_se: float, monitor: Monitor) -> Findin
         split=Split(best, log_z - best - prior, prior),
         diagnostics={
             "matrix_free": True,
-            "gaussian": bool(peaked and gaussian),
+            "gaussian": bool(peaked and gaussian and not marginal.skewed),
             "probes": len(probes.steps),
             "lanczos_steps": probes.iterations,
             "log_determinant_se": probes.log_determinant.se,

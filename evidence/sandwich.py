@@ -55,18 +55,22 @@ def by_sandwich(
 
 def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
     dimension, held = fit.model.dimension, fit.held
-    # Trajectories for each group, at about fifteen steps each. With a loose target they are for the
-    # posterior mean, and the annealing needs few.
+    # Trajectories for each group, at about fifteen steps each. A loose target goes with a posterior
+    # that mixes slowly, where one long chain beats several short ones.
     loose = target_se > 0.01 * dimension
-    affordable = 100 if loose else min(_WORK / fit.work / 30, 400)
+    affordable = float(np.clip(_WORK / fit.work / 30 * (1 + 2 * loose), 100 * loose, 400))
     chains = 1 if loose else int(np.clip(affordable // 40, 1, 4))
-    length = int(affordable / chains)
+    length = int(min(affordable, 200) if loose else affordable / chains)
     least = 4 if loose else int(np.clip(length // 12, 4, 6))
     # A mode can be a narrow spike that traps the chains. Typical draws lie N / 2 below it, so a
     # start that is already about that high is the safer one.
     near_enough = fit.top.value - fit.foot.value < max(dimension, _EASY_CLIMB)
     start = rebalanced(fit.foot, fit.blocks, fit.rng) if near_enough else fit.top
-    groups = warmed_up(start, held, fit.blocks, chains, (least, 10), fit.rng, monitor)
+    # A field that cannot be drawn from starts smoother than any draw. That would drag its scale far
+    # down, and the way back is slow, so the scale waits for it.
+    waiting = 6 if len(held) and fit.model.terms(start.point[None]).correction.any() else 0
+    stages = waiting, least, 10 - least
+    groups = warmed_up(start, held, fit.blocks, chains, stages, fit.rng, monitor)
     count = max(_FEWEST_DRAWS, min(length, _MOST_DRAWS, int(KEPT_NUMBERS / dimension / 2 / chains)))
     monitor.report("Sampling", 0.0)
     every = int(np.clip(round(length / count), 1, 4))
@@ -93,10 +97,10 @@ def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
             f"The chains have not settled in '{fit.model.name_of(stuck)}'. Give it an initval near "
             "its posterior, or narrow its prior."
         )
-    if 5 * max(target_se, 0.1) < estimate.se < np.inf:
+    if not monitor.expired and not estimate.se <= 5 * max(target_se, 0.1):
         problems.append(
-            f"Annealing could only place log Z between {lower.mean():.1f} and {upper.mean():.1f}. "
-            "If that is close enough for your comparison, raise target_se to accept it."
+            f"Annealing could only place log Z between {np.median(lower):.6g} and "
+            f"{np.median(upper):.6g}. If that is close enough, raise target_se to accept it."
         )
     middle, moving = drawn.mean(axis=(0, 1)), fit.top.metric.moving
     near = Expansion.at(fit.top.objective, middle, fit.top.metric)
@@ -105,6 +109,7 @@ def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
         if not moving.all()
         else fit.top
     )
+    problems += fit.other_peaks(mode.point)
     bounds = {
         name: Estimate(float(x.mean()), float(x.std(ddof=1) / np.sqrt(len(x))))
         for name, x in (("annealed in", lower), ("annealed out", upper))
@@ -149,15 +154,21 @@ def _between(lower: NDArray, upper: NDArray) -> Estimate:
     low, high = np.median(lower), np.median(upper)
     if not np.isfinite(low):
         return Estimate(float(high), np.inf)
-    scatter = np.hypot(lower[np.isfinite(lower)].std(), upper.std()) / np.sqrt(len(lower) - 1) / 2
+    spreads = (1.5 * np.median(np.abs(x - np.median(x))) for x in (lower, upper))
+    scatter = np.hypot(*spreads) / np.sqrt(len(lower) - 1) / 2
     return Estimate(float(low + high) / 2, float(np.hypot((high - low) / 4, scatter)))
 
 
 def _drift(fit: LargeFit, drawn: NDArray) -> float:
-    """How far the log density still moves while sampling, beyond chance. The bounds assume none."""
+    """What it may cost that the log density still moves while sampling. The bounds assume not.
+
+    They are off by the divergence of the chains from the posterior, which for a small shift in the
+    mean log density is its square over twice that density's variance, about N.
+    """
     ends = [fit.top.objective(drawn[:, [k, k + 1]].reshape(-1, drawn.shape[2]))[0] for k in (0, -2)]
     chance = 2 * np.sqrt(drawn.shape[2] / len(drawn))
-    return max(abs(float(ends[1].mean() - ends[0].mean())) - chance, 0.0) / 2
+    shift = max(abs(float(ends[1].mean() - ends[0].mean())) - chance, 0.0)
+    return min(shift / 2, shift**2 / drawn.shape[2])
 
 
 def _unmixed(drawn: NDArray, held: NDArray) -> int | None:

@@ -27,7 +27,6 @@ from .moves import adapted, leapfrog, leapfrog_steps
 from .preconditioner import Preconditioner, in_batches, matched
 
 EXACT_UP_TO = 5000
-_WAITING_STAGES = 6
 _STAGE = 12  # trajectories between changes of the preconditioner
 
 
@@ -93,14 +92,14 @@ def warmed_up(
     slow: NDArray,
     blocks: Sequence[Block],
     chains: int,
-    stages: tuple[int, int],
+    stages: tuple[int, int, int],
     rng: np.random.Generator,
     monitor: Monitor,
 ) -> list[Chains]:
     """Two groups of ``chains`` each, centred on the posterior.
 
-    ``here`` is a maximum with the ``slow`` coordinates held. They are let go, and the warm-up lasts
-    from the least to the most ``stages``, until they stop drifting.
+    ``here`` is a maximum with the ``slow`` coordinates held. ``stages`` counts those in which they
+    still wait, those that follow in any case, and those that may follow while they drift.
     """
     objective, dimension = here.objective, len(here.point)
     metric = Preconditioner(
@@ -108,7 +107,12 @@ def warmed_up(
     )
     white = 0.5 * rng.standard_normal((2 * chains, dimension)) * here.metric.moving
     points, step = here.point + metric.colour(white), 0.1
-    points[~np.isfinite(objective(points)[0])] = here.point
+    # Where the density has walls, a start that runs into them would never come back.
+    for _ in range(8):
+        far = ~(objective(points)[0] > here.value - 2 * dimension)
+        if not far.any():
+            break
+        points[far] = (points[far] + 3 * here.point) / 4
     metric = rebalanced(Expansion.at(objective, points[0], metric), blocks, rng).metric
     origin, settled, track, recent = here.point, False, [], []
 
@@ -117,8 +121,7 @@ def warmed_up(
         pairs = zip(starts, rng.spawn(2), strict=True)
         return [Chains(objective, origin, metric, start, step, own) for start, own in pairs]
 
-    waiting = _WAITING_STAGES if len(slow) and dimension > EXACT_UP_TO else 0
-    least, most = (waiting + count for count in stages)
+    waiting, least, most = np.cumsum(stages)
     for stage in range(most):
         monitor.report("Warming up", stage / most)
         if stage > 0:
@@ -129,8 +132,6 @@ def warmed_up(
             room = np.nan_to_num(1 / scores[:, slow].std(axis=0), posinf=0)
             metric.scale[slow] = np.maximum(metric.scale[slow], np.minimum(room, 1.0))
         if stage < waiting:
-            # The start is smoother than any draw, which would drag the scales far down, and their
-            # way back is slow. So they wait for the rest.
             metric.scale[slow] = 1e-3 / np.sqrt(dimension)
         groups = grouped()
         drawn = np.vstack(in_parallel(lambda x: x.run(_STAGE, monitor, tune=True), groups))

@@ -21,6 +21,7 @@ from .terms import shown_as, term
 
 Prior = Literal["adaptive", "edges", "smooth", "maxent", "flat"]
 Noise = Literal["gaussian", "poisson", "gaussian-poisson", "poisson-gaussian"]
+LEAST_SCALE = 0.1  # a fifth of the noise in one pixel
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def blurred_image(
     faintest = max(float(sketch.min()), detector.zero)
     unit = float(np.sqrt(detector.variance(faintest) + detector.gain**-2))
     guess = np.pad(
-        np.maximum(sketch - detector.zero, unit / 2), [(n // 2,) for n in psf.shape], "edge"
+        np.maximum(sketch - detector.zero, unit / 50), [(n // 2,) for n in psf.shape], "edge"
     )
     with pm.Model() as model:
         if prior == "flat":
@@ -89,9 +90,11 @@ def _neighbours(guess: np.ndarray, unit: float, edges: bool | Literal["adaptive"
     root = np.sqrt(guess / unit)
     start = root - 1 / (4 * root)
     steps = float(np.mean(np.linalg.norm(np.gradient(start), axis=0))) + 0.01
-    scale = pm.LogNormal(
-        "scale", np.log(steps), 2.0, initval=steps if edges == "adaptive" else 1.4 * steps
-    )
+    if edges == "adaptive":
+        # Without a least scale, an empty sky would be taken as perfectly level.
+        scale = pm.Pareto("scale", 0.5, LEAST_SCALE, initval=max(steps, 1.05 * LEAST_SCALE))
+    else:
+        scale = pm.LogNormal("scale", np.log(steps), 2.0, initval=1.4 * steps)
     u: Any = NeighbourField(
         "u", scale, 0.0, root.max(), grid=guess.shape, edges=edges, initval=start
     )

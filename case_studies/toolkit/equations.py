@@ -28,6 +28,7 @@ _PARAMETER_NAMES = {
     "Gamma": ("shape", "scale"),
     "InverseGamma": ("shape", "scale"),
     "Weibull": ("shape", "scale"),
+    "NeighbourField": ("level", "level sd", "scale", "kind", "log constant"),
 }
 
 

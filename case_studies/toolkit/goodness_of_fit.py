@@ -122,11 +122,11 @@ def check_counts(counts: np.ndarray, expected: np.ndarray, rng: np.random.Genera
 
     def residuals(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         mean = np.maximum(expected[indices], 1e-300)
-        return _deviance_residuals(counts, mean), _deviance_residuals(rng.poisson(mean), mean)
+        return deviance_residuals(counts, mean), deviance_residuals(rng.poisson(mean), mean)
 
     return check_residuals(residuals, len(expected), rng)
 
 
-def _deviance_residuals(counts: np.ndarray, mean: np.ndarray) -> np.ndarray:
+def deviance_residuals(counts: np.ndarray, mean: np.ndarray) -> np.ndarray:
     deviance = 2 * (xlogy(counts, counts / mean) - counts + mean)
     return np.sign(counts - mean) * np.sqrt(np.maximum(deviance, 0))

@@ -5,7 +5,7 @@ posterior density over prior density, times a constant. The posterior of its log
 Gaussian, so the curve is shown only within three standard deviations.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,13 @@ from .terms import NUMPY_MODE
 _STEPS = np.linspace(-3, 3, 61)  # in posterior standard deviations
 
 
-def add_scale_evidence(report: Report, scales: Mapping[str, tuple[Evidence, str]]) -> None:
-    """``scales`` gives, for each prior by name, its fit and its positive variable."""
+def add_scale_evidence(
+    report: Report, scales: Mapping[str, tuple[Evidence, str]], harmless: Collection[str] = ()
+) -> None:
+    """``scales`` gives, for each prior by name, its fit and its positive variable.
+
+    There is no warning for the ``harmless`` priors, whose scales the answer does not follow.
+    """
     curves = {}
     for label, (fit, name) in scales.items():
         graph = fit.compiled().graph
@@ -31,18 +36,21 @@ def add_scale_evidence(report: Report, scales: Mapping[str, tuple[Evidence, str]
             values = np.exp(logs.mean() + logs.std() * _STEPS)
             density: Any = pm.logp(graph.free[name], values)
             log_z = -(_STEPS**2) / 2 - density.eval(mode=NUMPY_MODE) - np.log(values)
-            curves[label, name] = pd.DataFrame({"value": values, "log_z": log_z - log_z.max()})
+            log_z[~np.isfinite(log_z)] = np.nan  # outside the prior
+            log_z -= np.nanmax(log_z)
+            curves[label, name] = pd.DataFrame({"value": values, "log_z": log_z})
     if not curves:
         return
     report.section("Does the conclusion turn on a prior's scale?")
     figure, axes = new_figure(1, len(curves), height=2.8, sharey=True, squeeze=False)
     for axis, ((label, name), curve) in zip(axes.flat, curves.items(), strict=True):
-        peak, used = int(curve["log_z"].to_numpy().argmax()), curve["value"][len(curve) // 2]
+        peak, used = int(np.nanargmax(curve["log_z"])), curve["value"][len(curve) // 2]
         axis.plot(curve["value"], curve["log_z"])
         axis.axvline(used, color=COLOURS["guide"], linestyle=":")
         axis.set(title=axis_label(label), xlabel=axis_label(name))
+        axis.locator_params("x", nbins=4)
         summary = {"prior": label, "variable": name, "peak": curve["value"][peak], "used": used}
-        summary["fragile"] = bool(abs(_STEPS[peak]) > 1)
+        summary["fragile"] = bool(abs(_STEPS[peak]) > 1 and label not in harmless)
         report.answer.setdefault("scales", []).append(summary)
         if summary["fragile"]:
             report.warn(

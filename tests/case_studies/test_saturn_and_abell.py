@@ -6,17 +6,18 @@ from astropy.io import fits
 from bayeszoo.case_studies import shear_tools
 from bayeszoo.case_studies.frame_tools import estimate_detector, find_outliers, suitable_noise
 from bayeszoo.case_studies.mass_map import MassMap
+from bayeszoo.case_studies.restoration import worst_misfit
 from bayeszoo.case_studies.toolkit import run_study
 from bayeszoo.data import InputError
 from bayeszoo.data.catalogues import read_catalogue
 from bayeszoo.data.images import read_image
 from bayeszoo.evidence import log_evidence
-from bayeszoo.models.abell import Grid, free_form
+from bayeszoo.models.abell import Grid, Shapes, free_form
 from bayeszoo.models.abell_simulator import REDSHIFT, SimulatedCluster
 from bayeszoo.models.lensing import Lens
 from bayeszoo.models.saturn import Detector
 from bayeszoo.models.saturn_simulator import aberrated_psf, observe, simulate
-from scipy import signal
+from scipy import ndimage, signal
 
 
 def test_noise_is_estimated_and_recognised():
@@ -27,6 +28,14 @@ def test_noise_is_estimated_and_recognised():
     assert suitable_noise(data, ccd) == "gaussian-poisson"
     for data, name in ((rng.poisson(scene) * 1.0, "poisson"), (rng.normal(scene, 3), "gaussian")):
         assert suitable_noise(data, estimate_detector(data)) == name
+
+
+@pytest.mark.parametrize("offset", [2000, -2000])
+def test_a_bias_left_in_or_a_sky_taken_out_does_not_change_the_noise(offset):
+    rng, scene = np.random.default_rng(0), np.outer(np.ones(200), np.geomspace(10, 900, 200))
+    scene += max(-offset, 0)
+    found = estimate_detector(rng.normal(rng.poisson(scene), 3) + offset, 1.0, 3.0)
+    np.testing.assert_allclose(found.variance(scene + offset), scene + 9, rtol=0.25)
 
 
 def test_the_noise_of_the_real_frame(data_file):
@@ -57,6 +66,41 @@ def test_an_awkward_file_is_restored_in_place(tmp_path):
     assert restored.header["CRPIX1"] == 17 and (sd.pixels > 0).all()
     assert np.std(restored.pixels - made.truth) < 0.6 * np.std(made.data - made.truth)
     assert outcome.results["answer"]["masked"] == 2
+
+
+def test_a_patch_of_residuals_is_found_and_noise_is_not():
+    residuals = np.random.default_rng(0).normal(size=(200, 200))
+    assert worst_misfit(residuals, "gaussian") is None
+    residuals[60:69, 100:109] += 1.2
+    assert worst_misfit(residuals, "gaussian")[1:] == pytest.approx((64, 104), abs=2)
+
+
+def test_the_peak_may_lie_in_a_hole_and_wide_fields_get_more_pixels():
+    x, y = np.random.default_rng(0).uniform(-270, 270, (2, 4000))
+    x, y = x[np.hypot(x, y) > 70], y[np.hypot(x, y) > 70]
+    shapes = Shapes(x, y, 0j * x, np.ones(x.size))
+    grid = Grid.over(shapes, 64)
+    kappa = np.exp(-np.hypot(grid.axis, grid.axis[:, None]) / 50)
+    found = MassMap(shapes, grid, Lens.at(REDSHIFT), {"kappa": kappa[None]})
+    assert np.hypot(*found.peak) < grid.pixel and found.unobserved_share(*found.peak) > 0.5
+    assert shear_tools.pixels_for(shapes, 50) == 64
+    assert Grid.over(shapes, shear_tools.pixels_for(shapes, 15)).pixel < 15 / 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("counts", [True, False], ids=["sparse counts", "faint star"])
+def test_flux_is_kept_on_an_almost_empty_sky(counts, tmp_path):
+    rng, offsets = np.random.default_rng(7), np.arange(-6, 7)
+    psf = np.exp(-np.add.outer(offsets**2, offsets**2) / 3.25)
+    truth = np.full((48, 48), 0.05 if counts else 100.0)
+    truth[20, 20] += 300 if counts else 500
+    data = rng.poisson(ndimage.convolve(truth, psf / psf.sum()))
+    files = {"data": tmp_path / "frame.npy", "psf": tmp_path / "psf.npy"}
+    np.save(files["data"], data), np.save(files["psf"], psf)
+    folder = run_study("saturn", out=tmp_path / "run", **files).folder
+    restored = read_image(folder / "restored.fits").pixels
+    for part in (np.s_[:], np.s_[16:25, 16:25]):
+        assert abs(restored[part].sum() - truth[part].sum()) < 3 * np.sqrt(truth[part].sum())
 
 
 @pytest.mark.parametrize("name", ["cat_A520_c12.fits", "cat_A520_j14.fits"])

@@ -58,6 +58,13 @@ def test_any_psf_ends_centred_and_normalised(size, row, column, total):
     np.testing.assert_allclose(ndimage.center_of_mass(psf), np.array(psf.shape) // 2, atol=0.01)
 
 
+def test_sky_is_taken_out_of_a_psf_and_wings_are_not():
+    radius = np.hypot(*(np.indices((21, 21)) - 10))
+    core, wings = np.exp(-(radius**2) / 3), (1 + radius**2) ** -1.2
+    np.testing.assert_allclose(centred_psf(5e4 * core + 100)[0], core / core.sum(), atol=1e-9)
+    np.testing.assert_allclose(centred_psf(wings)[0], wings / wings.sum())
+
+
 @pytest.fixture
 def galaxies():
     rng = np.random.default_rng(0)
@@ -93,3 +100,9 @@ def test_the_hubble_psf_keeps_its_centre_though_its_core_is_lopsided(data_file):
     psf, moved = (centred_psf(x)[0] for x in (given, np.pad(given, ((5, 0), (0, 2)))))
     assert psf.shape == (53, 53)
     np.testing.assert_allclose(moved[5:-5, 2:-2], psf)
+
+
+def test_a_galaxy_listed_twice_counts_once(galaxies, tmp_path):
+    pd.concat([galaxies, galaxies[:90]]).to_csv(tmp_path / "twice.csv", index=False)
+    found = read_catalogue(tmp_path / "twice.csv")
+    assert found.e.size == 150 and "90 rows that repeat" in " ".join(found.notes)

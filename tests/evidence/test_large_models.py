@@ -8,7 +8,7 @@ from bayeszoo.inference.adapter import compile_graph, read_model
 from bayeszoo.inference.draws import points_of_trace
 from bayeszoo.models.saturn import Detector, blurred_image
 from bayeszoo.models.saturn_simulator import simulate
-from scipy import signal, stats
+from scipy import signal, special, stats
 
 QUIET = {"random_seed": 1, "progressbar": False}
 
@@ -86,6 +86,41 @@ def test_a_second_peak_is_reported():
         pm.Normal("y", x, 1, observed=y)
         pm.Normal("square", root**2, 0.02, observed=np.ones(4))
     assert "another peak" in " ".join(log_evidence(model, "laplace", **QUIET).problems)
+
+
+def test_a_frequency_beside_many_unknowns_finds_its_highest_peak():
+    rng, t = np.random.default_rng(3), np.linspace(0, 10, 60)
+    y, wave = rng.normal(0, 2**0.5, 2500), np.sin(8.1 * t) + 0.5 * rng.normal(size=60)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", shape=2500), 1, observed=y)
+        pm.Normal("wave", pm.math.sin(pm.Uniform("f", 0, 10) * t), 0.5, observed=wave)
+    heights = stats.norm.logpdf(wave, np.sin(np.outer(np.linspace(0, 10, 5001), t)), 0.5)
+    exact = special.logsumexp(heights.sum(axis=1), b=1 / 5000)
+    exact += stats.norm.logpdf(y, 0, 2**0.5).sum()
+    fit = log_evidence(model, **QUIET)
+    assert fit.reliable and abs(fit.log_z - exact) < 4 * fit.se
+
+
+def test_the_draws_of_a_scale_that_may_be_zero_reach_zero():
+    y, taus = np.random.default_rng(4).normal(size=2500), np.linspace(0, 0.5, 501)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", 0, pm.HalfNormal("tau"), shape=2500), 1, observed=y)
+    heights = stats.norm.logpdf(y[:, None], 0, np.hypot(1, taus)).sum(axis=0) - taus**2 / 2
+    exact = np.average(taus, weights=special.softmax(heights))
+    tau = log_evidence(model, target_se=1, **QUIET).idata["posterior"]["tau"].to_numpy()
+    assert abs(tau.mean() - exact) < 4 * tau.mean(axis=1).std(ddof=1) / np.sqrt(len(tau)) < 0.04
+
+
+def test_chains_do_not_start_beyond_a_wall():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(rng.gamma(0.1, 1, 600))
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Gamma("rate", 0.1, 1, shape=600), observed=counts)
+    fit = log_evidence(model, "bridge", target_se=1, **QUIET)
+    rates = fit.idata["posterior"]["rate"].to_numpy()
+    assert rates.mean() == pytest.approx((0.1 + counts.mean()) / 2, rel=0.03)
+    error = fit.log_z - stats.nbinom.logpmf(counts, 0.1, 0.5).sum()
+    assert abs(error) < 4 * fit.se and fit.reliable == (fit.se <= 5)
 
 
 def test_matrix_free_laplace_is_dense_laplace_on_a_maximum_entropy_image():
