@@ -170,10 +170,32 @@ def in_frame(image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return image[..., top : top + shape[0], left : left + shape[1]]
 
 
+def _sharper_than_a_star(
+    data: np.ndarray, sky: np.ndarray, psf: np.ndarray, detector: Detector
+) -> np.ndarray:
+    """Spikes on a level sky whose neighbours lack the light that the PSF would give them."""
+    ring = (np.arange(9).reshape(3, 3) != 4) / 8
+    star = np.pad(psf, 2)
+    star -= ndimage.median_filter(star, 5)
+    centre = tuple(n // 2 for n in star.shape)
+    if not star[centre] > 0:  # out of focus, the middle may be a dip
+        return np.zeros(data.shape, bool)
+    spike, share = data - sky, ndimage.convolve(star, ring)[centre] / star[centre]
+    sd = np.sqrt(detector.variance(np.maximum(sky, detector.zero))) + 1 / detector.gain
+    lacking = share * spike - ndimage.convolve(spike, ring)
+    level = ndimage.morphological_gradient(sky, 3) < spike / 4
+    error = np.sqrt(
+        sd**2 * (share**2 + 1 / 8) + np.abs(spike) * share * (share + 1 / 8) / detector.gain
+    )
+    clear = (spike > OUTLIER * sd) & (lacking > 3 * error)
+    return level & clear & (lacking > share * spike / 3)
+
+
 def find_outliers(data: np.ndarray, psf: np.ndarray, detector: Detector) -> np.ndarray:
     """Cosmic rays and bad pixels: those that no positive image, once blurred, comes near."""
-    found = np.zeros(data.shape, bool)
-    relief = np.abs(data - ndimage.median_filter(np.where(np.isnan(data), smoothed(data), data), 5))
+    filled = np.where(np.isnan(data), smoothed(data), data)
+    sky = ndimage.median_filter(filled, 5)
+    relief, found = np.abs(data - sky), _sharper_than_a_star(filled, sky, psf, detector)
     for _ in range(4):
         masked = np.where(found, np.nan, data)
         fit = close_fit(masked, psf, detector)

@@ -19,6 +19,7 @@ from ..inference.curvature import Expansion
 from ..inference.hamiltonian import EXACT_UP_TO, Chains, restarted, warmed_up
 from ..inference.monitor import Monitor, stream
 from ..inference.moves import leapfrog_steps
+from .annealing import ladder_of
 from .bridge import bridge
 from .matrix_free import KEPT_NUMBERS, LargeFit, laplace_at_peak
 from .result import Estimate, Finding
@@ -26,7 +27,8 @@ from .result import Estimate, Finding
 _WORK = 4e9  # passes over elements, for the draws and again for the annealing
 _FEWEST_DRAWS, _MOST_DRAWS, _FEWEST_RUNGS = 24, 100, 32
 _EASY_CLIMB = 3000  # nats, which the chains' own warm-up makes up
-_NEGLIGIBLE_DRIFT = 0.1  # in a scale's coordinate; what it costs log Z still goes into the error
+# In the log of a scale, for a tight and a loose target. Its cost to log Z goes into the error.
+_NEGLIGIBLE_DRIFT = 0.1, 0.2
 
 
 def by_laplace_or_sandwich(
@@ -92,7 +94,7 @@ def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
     if monitor.expired:
         estimate = Estimate(estimate.log_z, np.inf)
         problems.append("The time limit cut the sampling short. Allow more time.")
-    elif (stuck := _unmixed(drawn, held)) is not None:
+    elif (stuck := _unmixed(fit, drawn, _NEGLIGIBLE_DRIFT[loose])) is not None:
         problems.append(
             f"The chains have not settled in '{fit.model.name_of(stuck)}'. Give it an initval near "
             "its posterior, or narrow its prior."
@@ -127,9 +129,7 @@ def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
 
 def _cross(groups: list[Chains], rungs: int, monitor: Monitor) -> tuple[NDArray, NDArray]:
     """The estimates of log Z from chains that go in to the posterior, and out from it."""
-    # Rungs crowd at both ends, where one density's tails first meet the other's.
-    betas = np.sin(np.linspace(0, np.pi / 2, rungs + 2)) ** 2
-    metric = groups[0].metric
+    betas, metric = ladder_of(rungs), groups[0].metric
     volume = metric.log_volume + len(metric.scale) / 2 * np.log(2 * np.pi)
 
     def cross(job: tuple[Chains, NDArray]) -> NDArray:
@@ -171,15 +171,31 @@ def _drift(fit: LargeFit, drawn: NDArray) -> float:
     return min(shift / 2, shift**2 / drawn.shape[2])
 
 
-def _unmixed(drawn: NDArray, held: NDArray) -> int | None:
+def _as_scales(fit: LargeFit, drawn: NDArray) -> NDArray:
+    """The held coordinates, with the log of the value for a scale that has a floor.
+
+    Close to the floor, its coordinate can run a long way while the value hardly changes.
+    """
+    scales, ends = drawn[:, :, fit.held], drawn[0, :2].copy()
+    ends[:, fit.held] = [[-50.0], [50.0]]
+    for name, (floor, ceiling) in fit.model.free_values(ends).items():
+        column = fit.model.blocks[name].columns.start
+        if floor.size == 1 and column in fit.held and 0 < floor.item() < 1e-9 * ceiling.item():
+            values = [fit.model.free_values(chain)[name].ravel() for chain in drawn]
+            scales[:, :, list(fit.held).index(column)] = np.log(values)
+    return scales
+
+
+def _unmixed(fit: LargeFit, drawn: NDArray, negligible: float) -> int | None:
     """The scale, if any, that still drifts, or on which the chains disagree."""
+    held = fit.held
     if not len(held):
         return None
-    scales = drawn[:, :, held]
+    scales = _as_scales(fit, drawn)
     early, late = (half.mean(axis=1) for half in np.array_split(scales, 2, axis=1))
     spread = scales.std(axis=(0, 1))
-    drift = np.abs((late - early).mean(axis=0)) / np.maximum(spread, _NEGLIGIBLE_DRIFT)
-    within = np.maximum(2 * scales.std(axis=1).mean(axis=0), _NEGLIGIBLE_DRIFT)
+    drift = np.abs((late - early).mean(axis=0)) / np.maximum(spread, negligible)
+    within = np.maximum(2 * scales.std(axis=1).mean(axis=0), negligible)
     apart = scales.mean(axis=1).std(axis=0) / within
     doubt = np.maximum(drift, apart)
     return int(held[doubt.argmax()]) if doubt.max() > 1 else None

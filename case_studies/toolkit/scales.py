@@ -33,6 +33,14 @@ def add_scale_evidence(
         # An edit may have fixed the scale, or given its prior a parent.
         if name in graph.free and not graph.free_ancestors(graph.free[name].owner.inputs):
             logs = np.log(fit.idata["posterior"][name].to_numpy())
+            early, late = (np.mean(half) for half in np.array_split(logs, 2, axis=1))
+            if abs(late - early) > logs.std():
+                report.text(
+                    f"The chains were still moving in {name} ({label}), from {np.exp(early):.3g} "
+                    f"to {np.exp(late):.3g}, so they cannot show the evidence against it. The "
+                    "error of log Z allows for that movement."
+                )
+                continue
             values = np.exp(logs.mean() + logs.std() * _STEPS)
             density: Any = pm.logp(graph.free[name], values)
             log_z = -(_STEPS**2) / 2 - density.eval(mode=NUMPY_MODE) - np.log(values)

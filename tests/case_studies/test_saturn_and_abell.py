@@ -54,6 +54,15 @@ def test_cosmic_rays_are_masked_and_stars_are_not():
     assert found.tolist() == [[10, 50], [33, 55], [55, 8], [55, 9]]
 
 
+def test_weak_cosmic_rays_are_masked_and_stars_as_bright_are_not():
+    scene, psf = np.zeros((96, 96)), aberrated_psf(25)
+    scene[10:40:12, 10::12] = 40 / psf.max()
+    data = observe(signal.fftconvolve(scene, psf, "same"), np.random.default_rng(0))
+    data[60::12, 10::12] += 40
+    found = find_outliers(data, psf, Detector(8, 2))
+    assert not found[:50].any() and found[60::12, 10::12].mean() > 0.9
+
+
 def test_an_awkward_file_is_restored_in_place(tmp_path):
     made = simulate(40, np.random.default_rng(1))
     data = made.data.copy()
