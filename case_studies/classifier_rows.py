@@ -7,6 +7,7 @@ import pandas as pd
 
 from ..data import InputError, Table
 from ..models.classifiers import Attribute
+from .row_checks import at_most
 
 MOST_ROWS, MOST_WEIGHTS, MOST_LEVELS, FEWEST_IN_CLASS = 20_000, 30, 12, 5
 _NEGATIVE = {"no", "n", "false", "f", "negative", "neg", "absent", "control"}
@@ -25,8 +26,7 @@ def choose_columns(
     table: Table, columns: list[str] | None, target: str | None, categorical: list[str]
 ) -> tuple[pd.DataFrame, list[str]]:
     """The predictors and then the class, with categories as text; and notes on the reading."""
-    if len(table.rows) > MOST_ROWS:
-        raise InputError(f"{len(table.rows):,} rows are past this study's limit of {MOST_ROWS:,}.")
+    at_most(table, MOST_ROWS)
     names = [table.name_of(column) for column in columns or table.data_names]
     if target is not None:
         label = table.name_of(target)

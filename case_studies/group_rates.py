@@ -10,7 +10,7 @@ from ..data import InputError
 from ..evidence import bayes_factor
 from ..evidence.ratio import strength_of
 from ..models.beta_binomial import shared_rate, varying_rates
-from .row_checks import first_bad_row, whole_numbers
+from .row_checks import at_most, first_bad_row, whole_numbers
 from .toolkit import (
     COLOURS,
     FitCheck,
@@ -34,10 +34,7 @@ def read_groups(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each group's successes, its trials and its line in the file."""
     table = run.table(options)
-    if len(table.rows) > MOST_GROUPS:
-        raise InputError(
-            f"{table.origin} has {len(table.rows):,} rows; the limit is {MOST_GROUPS:,}."
-        )
+    at_most(table, MOST_GROUPS)
     names = table.numeric_names
     if columns is not None:
         names = next(csv.reader([columns], skipinitialspace=True))

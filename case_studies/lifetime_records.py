@@ -6,7 +6,7 @@ import numpy as np
 
 from ..data import InputError, Table
 from ..models.light_bulbs import Lifetimes
-from .row_checks import first_bad_row, whole_numbers
+from .row_checks import at_most, first_bad_row, whole_numbers
 from .toolkit import TableOptions, option
 
 MOST_ROWS = 20_000
@@ -59,10 +59,7 @@ class Records:
 
 def read_records(table: Table, options: RecordOptions) -> tuple[Records, list[str]]:
     """The records, and notes on how they were read."""
-    if len(table.rows) > MOST_ROWS:
-        raise InputError(
-            f"{table.origin} has {len(table.rows):,} rows; the limit is {MOST_ROWS:,}."
-        )
+    at_most(table, MOST_ROWS)
     time, status, inspected, failed = _columns(table, options)
     parts, notes, lines = {}, [*table.notes], []
     if status or not inspected:

@@ -1,4 +1,4 @@
-"""Refuse a table by the line of its first impossible value."""
+"""Refuse a table that is too long, or by the line of its first impossible value."""
 
 import numpy as np
 import pandas as pd
@@ -6,6 +6,11 @@ import pandas as pd
 from ..data import InputError, Table
 
 LARGEST_COUNT = 10**9
+
+
+def at_most(table: Table, rows: int) -> None:
+    if len(table.rows) > rows:
+        raise InputError(f"{table.origin} has {len(table.rows):,} rows; the limit is {rows:,}.")
 
 
 def first_bad_row(table: Table, frame: pd.DataFrame, bad: np.ndarray, rule: str) -> None:

@@ -21,6 +21,11 @@ from .bridge import Bridge, bridge
 _CHUNK_NUMBERS = 32_768  # chains cross in groups that stay in cache
 
 
+def ladder_of(rungs: int) -> NDArray:
+    """From 0 to 1, crowded at both ends, where one density's tails first meet the other's."""
+    return np.sin(np.linspace(0, np.pi / 2, rungs + 2)) ** 2
+
+
 @dataclass
 class _Chains:
     target: Target
@@ -91,8 +96,7 @@ class Crossing:
         self, sides: list[NDArray], rungs: int, rng: np.random.Generator, monitor: Monitor
     ) -> tuple[NDArray, NDArray]:
         """Of the crossings from each posterior draw, and of as many from the Gaussians."""
-        # Rungs crowd at both ends, where one density's tails first meet the other's.
-        betas = np.sin(np.linspace(0, np.pi / 2, rungs + 2)) ** 2
+        betas = ladder_of(rungs)
         size = max(32, _CHUNK_NUMBERS // self.target.dimension)
         jobs = []
         for reference, side in zip(self.references, sides, strict=True):

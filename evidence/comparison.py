@@ -80,7 +80,8 @@ def _criteria(name: Any, fit: Evidence) -> tuple[dict[str, float], list[str]]:
     maximum, basis = fit.maximum, fit.basis
     row = dict.fromkeys(["aic", "bic", "k", "n", "log_l_max", "log_occam"], np.nan)
     if maximum is None:
-        return row, [f"'{name}' has no AIC or BIC, since its likelihood is zero."]
+        cause = "its likelihood is zero" if fit.log_z == -np.inf else "it has too many unknowns"
+        return row, [f"'{name}' has no AIC or BIC, since {cause}."]
     row["k"] = maximum.parameters
     row["n"] = np.nan if basis.hidden_data or not basis.observations else basis.observations
     if maximum.problems:

@@ -64,11 +64,8 @@ def savage_dickey(
     ``null_model`` gives it. ``fit`` or ``idata`` saves sampling the full model again.
     """
     check_options("auto", target_se, time_limit, backend)
-    graph, entropy = (
-        replace(read_model(model, potentials), backend=backend),
-        entropy_of(random_seed),
-    )
-    full = compile_graph(graph)
+    graph = replace(read_model(model, potentials), backend=backend)
+    full, entropy = compile_graph(graph), entropy_of(random_seed)
     held = read_null(full, null)
     if shared := graph.shared_improper & {entry.name for entry in held}:
         raise EvidenceError(f"'{min(shared)}' is tested, so it needs a proper prior.")

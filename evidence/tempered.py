@@ -21,9 +21,8 @@ from .result import Estimate, Finding, with_error
 MOST_WORK = 1.2e11  # for each run: about half a minute of one core, or 120,000 calls of Python
 _MOST_EFFORT = 3
 _AGREEMENT = 3.5  # standard errors
-_RAW_SURPRISE = (
-    3.0  # by Markov's inequality, an unbiased estimate is this high under 5% of the time
-)
+# By Markov's inequality, an unbiased estimate is this much too high under 5% of the time.
+_RAW_SURPRISE = 3.0
 
 
 def mean_of(estimates: Sequence[Estimate]) -> Estimate:

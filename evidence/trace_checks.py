@@ -55,7 +55,10 @@ def refuse_other_density(model: CompiledModel, idata: Any, log_density: NDArray)
 
 
 def split_r_hat(draws: NDArray) -> NDArray:
-    """Gelman and Rubin's statistic on half chains, for each column of (chain, draw, column)."""
+    """Gelman and Rubin's statistic on half chains, for each column of (chain, draw, column).
+
+    ArviZ has this too, but takes longer to import than a thousand parameters take to bridge.
+    """
     half = draws.shape[1] // 2
     pieces = np.concatenate([draws[:, :half], draws[:, -half:]])
     within = pieces.var(axis=1, ddof=1).mean(axis=0)

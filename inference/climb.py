@@ -89,9 +89,8 @@ def _two_loop(
         direction -= shares[-1][:, None] * change
     direction *= stretch[:, None]
     for k in reversed(range(len(steps))):
-        direction += (shares[k] - inverses[k] * np.vecdot(changes[k], direction))[:, None] * steps[
-            k
-        ]
+        share = shares[k] - inverses[k] * np.vecdot(changes[k], direction)
+        direction += share[:, None] * steps[k]
     return direction
 
 

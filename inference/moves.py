@@ -74,9 +74,8 @@ class Tuning:
             if name not in self.rewards:
                 return name
         rewards = np.array([self.rewards[name] for name in costs]) + 1e-12
-        shares = (1 - self.exploration) * rewards**2 / (rewards**2).sum() + self.exploration / len(
-            costs
-        )
+        earned = rewards**2 / (rewards**2).sum()
+        shares = (1 - self.exploration) * earned + self.exploration / len(costs)
         rates = shares / np.array(list(costs.values()))
         for name, rate in zip(costs, rates / rates.sum(), strict=True):
             self.credits[name] = self.credits.get(name, 0.0) + float(rate)

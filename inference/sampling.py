@@ -1,6 +1,7 @@
 """Draws from the posterior of any model."""
 
 import warnings
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -43,7 +44,7 @@ def sample(
         raise ValueError("draws and chains must be at least 1.")
     declared = read_model(model, roles_matter=False, integrate=False)
     graph, entropy = declared.integrated(), entropy_of(random_seed)
-    compiled = compile_graph(graph)
+    compiled = compile_graph(replace(graph, backend=backend))
     if not graph.free:
         raise EvidenceError("The model has no free variable to sample.")
     if method == "nuts":

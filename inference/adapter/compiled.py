@@ -45,7 +45,7 @@ class CompiledModel:
     """A structure with its data. Copies share their compiled functions."""
 
     def __init__(self, graph: ModelGraph, structure: Structure, data: dict[Any, Any]) -> None:
-        self.graph, self.structure, self._data = graph, structure, data
+        self.graph, self.structure, self.data = graph, structure, data
         self._bound: dict[Program, BatchFunction] = {}
         self.centring = dict.fromkeys(structure.centrings, 0.0)
         self.blocks: dict[str, Block] = {}
@@ -62,13 +62,13 @@ class CompiledModel:
     def frozen_graph(self) -> ModelGraph:
         """The model with the data that it was compiled with, whatever ``set_data`` did since."""
         data = {
-            x: pytensor.shared(value, x.name, shape=x.type.shape) for x, value in self._data.items()
+            x: pytensor.shared(value, x.name, shape=x.type.shape) for x, value in self.data.items()
         }
         return replace(self.graph, **self.structure.graph.substituted(data).parts())
 
     def with_structure(self, structure: Structure) -> "CompiledModel":
         """Another structure on the same graph, with these data."""
-        return CompiledModel(self.graph, structure, self._data)
+        return CompiledModel(self.graph, structure, self.data)
 
     def recentred(self, centring: Mapping[str, float] | float) -> "CompiledModel":
         """The same model in other coordinates. A centring of 1 everywhere gives PyMC's own."""
@@ -84,14 +84,14 @@ class CompiledModel:
         Zero is a valid coordinate but may not be a valid value, so those need an ``example``.
         """
         if program not in self._bound:
-            function = program.bind(self._data, example)
+            function = program.bind(self.data, example)
             if self.graph.backend == "jax" and program in self.structure.hot_programs():
-                function = through_jax(program, self._data, function)
+                function = through_jax(program, self.data, function)
             self._bound[program] = function
         return self._bound[program]
 
     def owners(self, program: Program, source: Any) -> list[NDArray] | None:
-        return program.owners(source, self._data)
+        return program.owners(source, self.data)
 
     def signature(self) -> tuple[float, ...]:
         """The density's terms at three fixed points, which any edit of model or data changes."""

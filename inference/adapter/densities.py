@@ -1,6 +1,5 @@
 """PyMC's log density of each variable, corrected where PyMC leaves out a constant."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -40,14 +39,10 @@ def pointwise_densities(graph: ModelGraph, values: dict[str, Any]) -> dict[str, 
         for name, variable in variables.items()
         if (constant := _missing_constant(name, variable)) is not None
     }
-    extras = dict(zip(extras, at_values(list(extras.values()), pairs), strict=True))
+    extras = dict(zip(extras, replaced(extras.values(), pairs), strict=True))
     densities = {name: by_value[at[name]] for name in variables}
     densities |= {name: densities.get(name, 0.0) + extra for name, extra in extras.items()}
     return dict(zip(densities, _checks_as_nan(list(densities.values())), strict=True))
-
-
-def at_values(expressions: Sequence[Any], replacements: dict[Any, Any]) -> list[Any]:
-    return replaced(list(expressions), replacements)
 
 
 def _missing_constant(name: str, variable: Any) -> Any:

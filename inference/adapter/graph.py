@@ -172,12 +172,13 @@ def _as_type_of(old: Any, new: Any) -> Any:
     return old.type.filter_variable(new, allow_convert=True)
 
 
-def replaced(outputs: list[Any], replacements: Mapping[Any, Any]) -> list[Any]:
-    """``outputs`` with replacements made, copying exactly the nodes that depend on one.
+def replaced(expressions: Iterable[Any], replacements: Mapping[Any, Any]) -> list[Any]:
+    """``expressions`` with replacements made, copying exactly the nodes that depend on one.
 
     PyTensor's ``graph_replace`` can copy a node along one path and keep it along another. A random
     variable would then become two.
     """
+    outputs = list(expressions)
     new = {old: _as_type_of(old, x) for old, x in replacements.items()}
     for node in toposort(outputs):
         if any(x in new for x in node.inputs):

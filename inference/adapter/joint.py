@@ -25,9 +25,8 @@ from ..errors import EvidenceError
 from . import charts
 from .audit import audit
 from .build import compile_graph
-from .densities import at_values
 from .factors import Factors, factors_of, is_smooth
-from .graph import ModelGraph
+from .graph import ModelGraph, replaced
 from .structure import Structure, depends
 from .summation import finite_support
 
@@ -86,7 +85,6 @@ class Joint:
         self.graph, self.compiled = graph, compile_graph(graph, sum_out=False)
         self._structure = structure = self.compiled.structure
         self.shapes, self._values = structure.shapes, structure.values
-        self.imputed = [name for name in graph.free if name.endswith("_unobserved")]
         self.intervals: dict[str, Interval] = {x.name: x for x in graph.intervals.values()}
         symbolic = structure.graph
         self._variables = symbolic.free | symbolic.observed
@@ -122,7 +120,7 @@ class Joint:
             return Program([values[name] for name in names], expressions), names
 
         program, names = self._once((key, self._marks), make)
-        return Function(program, names, self.compiled._data)
+        return Function(program, names, self.compiled.data)
 
     def size(self, name: str) -> int:
         return math.prod(self.shapes[name])
@@ -160,7 +158,7 @@ class Joint:
 
     def _parameters(self, name: str) -> list[Any]:
         node = self._variables[name].owner
-        return at_values(node.op.dist_params(node), self._at)
+        return replaced(node.op.dist_params(node), self._at)
 
     def parameters(self, name: str) -> Function:
         """The parameters of a variable's own distribution, in PyTensor's order."""
@@ -245,9 +243,7 @@ class Joint:
 
         def outputs() -> list[Any]:
             terms = [self._terms[term] for term in self.terms_using([name])]
-            placed = (
-                terms if u is value else simplify(at_values(terms, {self._values[name]: value}))
-            )
+            placed = terms if u is value else simplify(replaced(terms, {self._values[name]: value}))
             return placed if u is value else [*placed, log_jacobian]
 
         return self._function(("free terms", name), outputs, **{name: u})
@@ -271,8 +267,8 @@ class Joint:
             placed: dict[Any, Any] = {}
             for name in parameters:
                 if self.is_bounded(name):
-                    placed[self._values[name]] = at_values([self._chart(name)[2]], placed)[0]
-            terms = simplify(at_values([self._terms[term] for term in ranks], placed))
+                    placed[self._values[name]] = replaced([self._chart(name)[2]], placed)[0]
+            terms = simplify(replaced([self._terms[term] for term in ranks], placed))
             total = sum((w * x).sum() for w, x in zip(weights.values(), terms, strict=True))
             try:
                 slopes: Any = pytensor.grad(total, [*free.values()], disconnected_inputs="ignore")
@@ -284,7 +280,7 @@ class Joint:
 
     def deterministics(self, names: Sequence[str]) -> Function:
         expressions = [self._structure.graph.deterministics[name] for name in names]
-        return self._function(("derived", *names), lambda: at_values(expressions, self._at))
+        return self._function(("derived", *names), lambda: replaced(expressions, self._at))
 
     @cached_property
     def _every_term(self) -> Function:

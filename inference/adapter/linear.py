@@ -20,7 +20,7 @@ from pytensor.tensor.random import basic
 from ..batch import Program, simplify
 from ..batch.algebra import Gram
 from .compiled import CompiledModel, Terms
-from .densities import at_values
+from .graph import replaced
 from .structure import Structure, depends, total_of
 
 _MOST_COEFFICIENTS = 24
@@ -102,10 +102,10 @@ def _programs(whole: Structure, names: tuple[str, ...]) -> _Programs | None:
     products, varies = pt.constant(0.0), False
     for name, y in rest.graph.observations.items():
         mean, sd = rest.placed(_mean_and_sd(rest, name) or ())
-        offset, rows = at_values([mean], zeros)[0], []
+        offset, rows = replaced([mean], zeros)[0], []
         for value in zeros:
             size = math.prod(value.type.shape)
-            alone = at_values([mean], {other: x for other, x in zeros.items() if other != value})[0]
+            alone = replaced([mean], {other: x for other, x in zeros.items() if other != value})[0]
             units = pt.as_tensor(np.eye(size).reshape(size, *value.type.shape))
             moved = vectorize_graph(alone, {value: units}) - offset
             moved = rewrite_graph(simplify([moved])[0], include=(), custom_rewrite=in2out(_picked))
@@ -152,7 +152,7 @@ def _limits(whole: Structure, rest: Structure, name: str) -> list[Any]:
         common = {whole.values[other]: value for other, value in rest.values.items()}
         common |= dict.fromkeys(whole.centrings.values(), pt.constant(np.float64(0)))
         ends = [
-            at_values([whole.charts[name].value], common | {whole.coordinates[name]: far})[0]
+            replaced([whole.charts[name].value], common | {whole.coordinates[name]: far})[0]
             for far in (pt.as_tensor(np.full(shape, x)) for x in (-1e6, 1e6))
         ]
         bounds = [pt.minimum(*ends), pt.maximum(*ends)]

@@ -22,8 +22,8 @@ from pytensor.graph import ancestors
 
 from ..batch import Program, simplify
 from . import charts
-from .densities import at_values, pointwise_densities, without_overflow
-from .graph import ModelGraph
+from .densities import pointwise_densities, without_overflow
+from .graph import ModelGraph, replaced
 from .summation import Summed, tables
 
 _STAND_IN_SCALE = 2.0  # of a Student-t with two degrees of freedom
@@ -84,7 +84,7 @@ class Structure:
         """The variable, to be drawn given its parents' values."""
         variable = self.graph.free[name]
         node = variable.owner
-        return node.clone_with_new_inputs(at_values(node.inputs, self._at)).outputs[variable.index]
+        return node.clone_with_new_inputs(replaced(node.inputs, self._at)).outputs[variable.index]
 
     def _chart(self, name: str) -> charts.Chart:
         random, transform = self.random(name), self.graph.transforms.get(name)
@@ -99,11 +99,11 @@ class Structure:
 
     def at_values(self, expressions: list[Any]) -> list[Any]:
         """Expressions in the model's variables, as functions of their values."""
-        return at_values(expressions, self._at)
+        return replaced(expressions, self._at)
 
     def placed(self, expressions: Iterable[Any]) -> list[Any]:
         """Expressions in the variables' values, as functions of the coordinates."""
-        return at_values(list(expressions), self._placed)
+        return replaced(expressions, self._placed)
 
     def _stand_in_centre(self, name: str) -> Any:
         """A starting value says where to look for a prior that cannot be drawn from."""
@@ -114,7 +114,7 @@ class Structure:
         if charts.is_discrete(self.values[name]):
             return start if start.shape in ((), self.coordinates[name].type.shape) else 0.0
         value = pt.as_tensor(np.broadcast_to(start, self.shapes[name]).astype("float64"))
-        centre = at_values([chart.coordinates], {self.values[name]: value})[0]
+        centre = replaced([chart.coordinates], {self.values[name]: value})[0]
         return pt.switch(pt.abs(centre) < np.inf, centre, 0.0)
 
     @cached_property
@@ -215,15 +215,15 @@ class Structure:
         coordinates = {}
         for name, value in self.values.items():
             if name in self.held:
-                drawn[value] = at_values([self.random(name)], drawn)[0]
+                drawn[value] = replaced([self.random(name)], drawn)[0]
             elif name in self.charts:
                 u, chart = self.coordinates[name], self.charts[name]
                 draw = chart.draw
                 if draw is None:
                     centre = self._stand_in_centre(name)
                     draw = pm.StudentT.dist(2, mu=centre, sigma=_STAND_IN_SCALE, size=u.type.shape)
-                coordinates[name] = at_values([draw.astype("float64")], drawn)[0]
-                drawn[value] = at_values([chart.value], drawn | {u: coordinates[name]})[0]
+                coordinates[name] = replaced([draw.astype("float64")], drawn)[0]
+                drawn[value] = replaced([chart.value], drawn | {u: coordinates[name]})[0]
         held = [drawn[value] for value in self.held.values()]
         return Program(list(self.centrings.values()), [*coordinates.values(), *held])
 
@@ -241,8 +241,8 @@ class Structure:
     def derived(self) -> Program:
         """Those values and the held ones to the imputed variables, and then the deterministics."""
         imputed = {self.values[name]: self.random(name) for name in self.imputed}
-        deterministics = at_values(list(self.graph.deterministics.values()), self._at)
-        outputs = [*imputed.values(), *at_values(deterministics, imputed)]
+        deterministics = replaced(self.graph.deterministics.values(), self._at)
+        outputs = [*imputed.values(), *replaced(deterministics, imputed)]
         given = [self.values[name] for name in [*self.charts, *self.held]]
         return Program(given, outputs if imputed else simplify(outputs))
 
