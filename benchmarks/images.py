@@ -13,7 +13,7 @@ import tempfile
 import time
 
 import numpy as np
-from bayeszoo.case_studies.frame_tools import estimate_detector, in_frame
+from bayeszoo.case_studies.frame_tools import close_fit, estimate_detector, in_frame
 from bayeszoo.case_studies.restoration import Restoration, richardson_lucy_errors, rmse, target_se
 from bayeszoo.case_studies.toolkit import run_study
 from bayeszoo.evidence import log_evidence
@@ -74,6 +74,7 @@ def accuracy(seeds, size=128):
             scene *= simulator.PEAK / scene.max()
         data = simulator.observe(signal.fftconvolve(scene, psf, "valid"), rng)
         truth, detector = in_frame(scene, data.shape) + simulator.SKY, estimate_detector(data)
+        detector = estimate_detector(data, blurred=close_fit(data, psf, detector))
         model = blurred_image(data, psf, detector)
         options = {"target_se": target_se(data), "random_seed": seed, "progressbar": False}
         fit = log_evidence(model, "bridge", **options)

@@ -26,6 +26,7 @@ from .structure import Structure, depends, total_of
 _MOST_COEFFICIENTS = 24
 _MOST_OTHERS = 30  # the collapsed model has no gradient
 _PROBE_POINTS = 16
+_LOG_CONCAVE = ("Normal", "HalfNormal", "TruncatedNormal", "Uniform", "Exponential", "Laplace")
 
 
 def _mean_and_sd(structure: Structure, name: str) -> tuple[Any, Any] | None:
@@ -65,7 +66,22 @@ def _response(structure: Structure) -> tuple[list[str], Program] | None:
     return (candidates, Program(inputs, [means])) if candidates else None
 
 
-def _linear_names(model: CompiledModel, draws: dict[str, NDArray]) -> list[str]:
+def _is_log_concave(model: CompiledModel, name: str, points: NDArray) -> bool:
+    """Whether the prior is. A Gaussian conditional would hide a spike, a pole or a long tail."""
+    family = type(model.graph.free[name].owner.op).__name__.removesuffix("RV")
+    if family not in ("Gamma", "Beta"):
+        return family in _LOG_CONCAVE
+    # These are if they stay finite at their bounds, and so fall as fast as exp(-|coordinate|).
+    columns = model.blocks[name].columns
+    probes = np.tile(points[:_PROBE_POINTS], (4, 1, 1))
+    offsets = np.array([-14.0, 14.0, -15.0, 15.0])[:, None, None]
+    probes[..., columns] = np.median(points[:, columns], axis=0) + offsets
+    density = model.pointwise(probes.reshape(-1, model.dimension), [])[name]
+    near, far = np.split(density, 2, axis=-1)
+    return not (far > near - 0.999).any()
+
+
+def _linear_names(model: CompiledModel, points: NDArray, draws: dict[str, NDArray]) -> list[str]:
     """The mean is linear in a set of variables if it is halfway up at every midpoint."""
     response = _response(model.structure)
     if response is None:
@@ -82,7 +98,8 @@ def _linear_names(model: CompiledModel, draws: dict[str, NDArray]) -> list[str]:
     for name in sorted(candidates, key=lambda name: -values[name].size):
         low, middle, high = (mean_at([*chosen, name], share) for share in (0.0, 0.4, 1.0))
         error = np.abs(middle - 0.6 * low - 0.4 * high)
-        if not (error > 1e-9 * np.maximum(np.abs(low), np.abs(high)).max(axis=0)).any():
+        bent = (error > 1e-9 * np.maximum(np.abs(low), np.abs(high)).max(axis=0)).any()
+        if not bent and _is_log_concave(model, name, points):
             chosen.append(name)
     return [name for name in model.blocks if name in chosen]
 
@@ -203,8 +220,9 @@ def linear_block(model: CompiledModel) -> LinearBlock | None:
         return None
     if _response(model.structure) is None:
         return None
-    draws = model.free_values(model.draw(400, np.random.default_rng(0)))
-    names = _linear_names(model, draws)
+    points = model.draw(400, np.random.default_rng(0))
+    draws = model.free_values(points)
+    names = _linear_names(model, points, draws)
     size = sum(draws[name][0].size for name in names)
     if not (2 <= size <= _MOST_COEFFICIENTS and 0 < model.dimension - size <= _MOST_OTHERS):
         return None

@@ -1,10 +1,13 @@
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
+from bayeszoo.evidence import log_evidence
+from bayeszoo.evidence.bridge import importance
 from bayeszoo.inference.adapter import compile_graph, read_model
 from bayeszoo.inference.collapsed import CollapsedModel, collapsed, conditional_draw
 from reference import kinds, suite
-from scipy import stats
+from scipy import special, stats
 
 
 def compiled(model, **options):
@@ -96,3 +99,39 @@ def test_conditional_draw_reports_its_own_jacobian():
     assert log_density[0] == pytest.approx(
         stats.norm.logpdf(scores[:, 0]).sum() - jacobian, abs=1e-4
     )
+
+
+PRIORS = {
+    "normal": (lambda: pm.Normal("a", 0, 3, shape=2), True),
+    "exponential": (lambda: pm.Exponential("a", 0.3, shape=2), True),
+    "gamma": (lambda: pm.Gamma("a", 2, 1, shape=2), True),
+    "laplace": (lambda: pm.Laplace("a", 0, 1, shape=2), True),
+    "gamma with a pole": (lambda: pm.Gamma("a", [2, 0.8], 1, shape=2), False),
+    "beta with a pole at one": (lambda: pm.Beta("a", 2, 0.6, shape=2), False),
+    "vague log-normal": (lambda: pm.LogNormal("a", 0, 6, shape=2), False),
+    "narrow Cauchy": (lambda: pm.Cauchy("a", 0, 1e-3, shape=2), False),
+    "half-normal": (lambda: pm.HalfNormal("a", shape=2), True),
+    "spike and slab": (lambda: pm.NormalMixture("a", [0.05, 0.95], 0, [1e-4, 3], shape=2), False),
+}
+
+
+@pytest.mark.parametrize("name", PRIORS)
+def test_only_coefficients_with_log_concave_priors_are_integrated_out(name):
+    prior, concave = PRIORS[name]
+    with pm.Model() as model:
+        a, x = prior(), np.linspace(0, 3, 12)
+        pm.Normal("y", a[0] + a[1] * pt.exp(-pm.HalfNormal("rate") * x), 1, observed=np.ones(12))
+    assert isinstance(collapsed(compile_graph(read_model(model))), CollapsedModel) == concave
+
+
+def test_a_signal_and_a_background_with_poles_in_their_priors():
+    rng, x = np.random.default_rng(0), np.linspace(-3, 3, 20)
+    y = rng.poisson(3 + 2 * np.exp(-(x**2)))
+    with pm.Model() as model:
+        a = pm.Gamma("a", 0.2, 0.1, shape=2)
+        pm.Poisson("y", a[0] + a[1] * pt.exp(-((x - pm.Normal("centre")) ** 2)), observed=y)
+    level, height, centre = *rng.gamma(0.2, 10, (2, 400_000, 1)), rng.normal(size=(400_000, 1))
+    mean = level + height * np.exp(-((x - centre) ** 2))
+    exact = importance((special.xlogy(y, mean) - mean - special.gammaln(y + 1)).sum(axis=1))
+    fit = log_evidence(model, random_seed=1, progressbar=False)
+    assert fit.reliable and abs(fit.log_z - exact.log_z) < 4 * np.hypot(fit.se, exact.se)
