@@ -114,7 +114,7 @@ def lens_report(result: LensResult) -> Report:
     if result.ladder:
         _add_haloes(report, result)
         prior = "the width of the prior on a halo's size"
-        add_sensitivity(report, result.sensitivity, prior, winner_only=True)
+        add_sensitivity(report, result.sensitivity, prior)
     if result.claims:
         _add_claims(report, result)
     report.section("Signs and B modes")

@@ -68,7 +68,11 @@ def _response(structure: Structure) -> tuple[list[str], Program] | None:
 
 def _is_log_concave(model: CompiledModel, name: str, points: NDArray) -> bool:
     """Whether the prior is. A Gaussian conditional would hide a spike, a pole or a long tail."""
-    family = type(model.graph.free[name].owner.op).__name__.removesuffix("RV")
+    node = model.graph.free[name].owner
+    family = type(node.op).__name__.removesuffix("RV")
+    # Only a normal prior enters the equations with its parents' values. Others enter as averages.
+    if family != "Normal" and model.graph.free_ancestors(node.inputs):
+        return False
     if family not in ("Gamma", "Beta"):
         return family in _LOG_CONCAVE
     # These are if they stay finite at their bounds, and so fall as fast as exp(-|coordinate|).

@@ -111,6 +111,7 @@ PRIORS = {
     "vague log-normal": (lambda: pm.LogNormal("a", 0, 6, shape=2), False),
     "narrow Cauchy": (lambda: pm.Cauchy("a", 0, 1e-3, shape=2), False),
     "half-normal": (lambda: pm.HalfNormal("a", shape=2), True),
+    "random scale": (lambda: pm.Laplace("a", 0, pm.HalfCauchy("s", 1e-3), shape=2), False),
     "spike and slab": (lambda: pm.NormalMixture("a", [0.05, 0.95], 0, [1e-4, 3], shape=2), False),
 }
 
