@@ -27,6 +27,7 @@ class Rival:
     column: int
     coordinate: float
     rise: float
+    hills: int  # along that variable, in all
 
 
 @dataclass(frozen=True)
@@ -71,12 +72,18 @@ class Scans:
             beyond[outward] |= path > fallen + _VALLEY
         best = int(np.argmax(np.where(beyond, heights, -np.inf)))
         rise = heights[best] - heights[~beyond].max() if beyond.any() else -np.inf
-        return Rival(column, float(grid[best]), float(rise))
+        padded = np.r_[-np.inf, heights, -np.inf]
+        summits = (heights > padded[:-2]) & (heights >= padded[2:]) & beyond
+        return Rival(column, float(grid[best]), float(rise), 1 + int(summits.sum()))
 
     def improved(self, point: NDArray) -> NDArray:
-        """The point, moved to each higher hill in turn."""
+        """A start moved to the highest hill of each variable that has many, as a frequency does.
+
+        Before the rest is fitted, a scale can show a second hill that the posterior does not have.
+        """
         point = point.copy()
         for column in self.grids:
-            if (rival := self._along(column, point)).rise > 0:
+            rival = self._along(column, point)
+            if rival.rise > 0 and rival.hills > 4:
                 point[column] = rival.coordinate
         return point

@@ -12,6 +12,9 @@ from bayeszoo.data import InputError
 from bayeszoo.data.catalogues import read_catalogue
 from bayeszoo.data.images import read_image
 from bayeszoo.evidence import log_evidence
+from bayeszoo.inference.adapter import compile_graph, read_model
+from bayeszoo.inference.adapter.large import starting_point
+from bayeszoo.inference.scans import Scans
 from bayeszoo.models.abell import Grid, Shapes, free_form
 from bayeszoo.models.abell_simulator import REDSHIFT, SimulatedCluster
 from bayeszoo.models.lensing import Lens
@@ -135,6 +138,15 @@ def test_the_simulated_cluster(tmp_path):
     answer = run_study("abell", out=tmp_path / "run", max_haloes=1).results["answer"]
     assert answer["rmse"] < 0.7 * answer["rmse_kaiser_squires"]
     assert abs(answer["mass"] - answer["true_mass"]) < 3 * answer["mass_sd"]
+
+
+def test_a_map_never_starts_from_its_supercritical_mirror_image():
+    rng = np.random.default_rng(699777)  # a cluster on which the scan of alpha favours it
+    shapes = SimulatedCluster.like("a586", rng).observe(rng)
+    model = compile_graph(read_model(free_form(shapes, Grid.over(shapes, 64), "maxent")))
+    for _ in range(3):
+        start = starting_point(model, rng)
+        np.testing.assert_array_equal(Scans.of(model, rng).improved(start), start)
 
 
 @pytest.mark.slow
