@@ -15,6 +15,7 @@ through intermediate values of t, and a bridge step at the end removes the error
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,7 @@ from .trace import from_trace
 
 _INNER_DRAWS = 24
 _MOST_STEPS = 400
+_COSTLY, _PILOT_STRIDE = 1e4, 8  # in passes over elements, and in draws
 
 
 def savage_dickey(
@@ -90,13 +92,22 @@ def savage_dickey(
         rng = stream(entropy, 2)
         points = points_of_trace(full, fit.idata, rng).reshape(-1, full.dimension)
         masses = [x.diagnostics["log_prior_mass"] for x in (fit, alone)]
-        averaged, shape = _averaged(full, compile_graph(reduced), held, points, rng)
+        average = partial(_averaged, full, compile_graph(reduced), held, rng=rng)
+        # Where the model is costly, a few draws first show whether all of them would do.
+        stride = _PILOT_STRIDE if full.cost > _COSTLY else 1
+        averaged, shape = average(points[::stride])
+        if stride > 1 and averaged is not None and averaged.se <= target_se * np.sqrt(stride):
+            averaged, shape = average(points)
         if averaged is not None:
             estimates["averaged"] = Estimate(averaged.log_z - masses[0] + masses[1], averaged.se)
         usable = ["averaged"] if averaged and shape < 0.5 and averaged.se <= target_se else []
         if not usable and null_model is None and masses == [0, 0]:
             estimates |= _bridged(full, held, points, fit, each, entropy, monitor)
             usable = ["bridged"] if "bridged" in estimates else []
+    if path := estimates.get("path"):
+        # Its weights cannot show how far the particles lag behind.
+        lag = path.log_z - separate.log_bf
+        estimates["path"] = Estimate(path.log_z, float(np.hypot(path.se, lag)))
     # Only a run from the null's own prior can find the modes that the full posterior is far from.
     usable = [x for x in usable if estimates[x].distance(estimates["separate fits"], each / 4) < 3]
     name = usable[0] if usable else "separate fits"

@@ -27,6 +27,7 @@ from .tempered import MOST_WORK, by_tempering, mean_of, shortfall_problems
 _LEFT_OVER = np.log(1e-3)  # of the evidence, that the last live points could still hold
 _MOST_NUMBERS = 400_000  # in one run's live points
 _KEPT_DRAWS = 1000
+_COSTLY = 1e4  # passes over elements, past which a point costs more than its bookkeeping
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,10 @@ def by_nesting(
     model: CompiledModel, target_se: float, entropy: list[int], monitor: Monitor
 ) -> Finding:
     check = by_tempering(model, max(target_se, 0.03), entropy, monitor)
-    ceiling, live = _highest_tilt(model, check), smc.Settings.for_model(model).particles
+    # A loose target needs few live points, and a tight one gets more from the pilot's error.
+    ceiling, usual = _highest_tilt(model, check), smc.Settings.for_model(model)
+    costly = Target(model).cost > _COSTLY
+    live = min(usual.particles, max(128, 16 * model.dimension)) if costly else usual.particles
     pilot = _run(model, live, ceiling, [*entropy, 2], monitor)
     needed = min(1.1 * (pilot.estimate.se / target_se) ** 2, 2 * MOST_WORK / pilot.meter.work)
     count = max(4, int(np.ceil(needed * live * model.dimension / _MOST_NUMBERS / 2)) * 2)
