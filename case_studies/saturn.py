@@ -76,7 +76,7 @@ def analyse(options: Options, run: Run) -> Report:
         priors[0]: fit(priors[0], "bridge"),
         "maxent": fit("maxent", "bridge" if sampled else "laplace"),
     }
-    factor = bayes_factor(*fits.values())
+    factor = bayes_factor(fits[priors[0]], fits["maxent"])
     if can_sample and not sampled and not abs(factor.log_bf) > 3 * factor.se:
         fits["maxent"] = fit("maxent", "bridge", "maxent, sampled")
     restored: dict[Prior, Restoration] = {

@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from .cells import DecimalMark, Kind, kind_of, proven_mark, to_number
 from .errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Column = str | int
 """A header name, in any letter case, or a position counted from 1."""
@@ -22,7 +24,7 @@ _ROW_LABEL = re.compile(r"rownames|row|id|index|no\.?|unnamed: 0", re.IGNORECASE
 class Selection:
     """Chosen columns without their incomplete rows. The frame's index is the line in the file."""
 
-    frame: pd.DataFrame
+    frame: "pd.DataFrame"
     dropped: int
     notes: tuple[str, ...]
 
@@ -108,6 +110,8 @@ class Table:
             name: self._words(name, notes) if name in text_names else self._numbers(name)
             for name in names
         }
+        import pandas as pd  # slow to import, and `bayeszoo --help` never needs it
+
         frame = pd.DataFrame(values, index=pd.Index(self.lines, name="line"))
         complete = frame.notna().to_numpy().all(axis=1)
         dropped = int((~complete).sum())

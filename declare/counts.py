@@ -92,9 +92,11 @@ class PoissonGaussian(Continuous):
     def dist(cls, mu: Any, gain: Any, read_noise: Any, **kwargs: Any) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
         return super().dist([pt.as_tensor(x) for x in (mu, gain, read_noise)], **kwargs)
 
+    @staticmethod
     def support_point(rv: Any, size: Any, mu: Any, *_: Any) -> Any:
         return pt.zeros_like(rv) + mu
 
+    @staticmethod
     def logp(value: Any, mu: Any, gain: Any, read_noise: Any) -> Any:
         log_density = CountDensity()(gain * value, gain * mu, gain * read_noise) + pt.log(gain)
         conditions = mu >= 0, gain > 0, read_noise > 0

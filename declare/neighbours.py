@@ -132,9 +132,11 @@ class NeighbourField(Continuous):
         centre = pt.full(grid, pt.as_tensor(level).astype("float64"))
         return super().dist([centre, level_sd, scale, number, log_volume], **kwargs)
 
+    @staticmethod
     def support_point(rv: Any, size: Any, centre: Any, *_: Any) -> Any:
         return centre
 
+    @staticmethod
     def logp(value: Any, centre: Any, level_sd: Any, scale: Any, cost: Any, log_volume: Any) -> Any:
         pixels = value.size.astype("float64")
         offset = (value.mean() - centre[0, 0]) / level_sd

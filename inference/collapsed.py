@@ -52,7 +52,9 @@ def conditional_draw(
     points, diagonal = np.arange(count), np.arange(size)
     demand = shift / np.sqrt(precision[diagonal, diagonal])
     order = np.lexsort((-demand, np.isfinite(lower) | np.isfinite(upper)), axis=0)
-    root, shift = reordered_root(*(np.require(x, None, "CW") for x in (precision, shift, order)))
+    root, shift = reordered_root(
+        *(np.require(x, None, ("C", "W")) for x in (precision, shift, order))
+    )
     lower, upper, scores = (x[order, points] for x in (lower, upper, scores))
     drawn, log_density = np.empty((size, count)), np.full(count, -size * _HALF_LOG_2PI)
     for i in reversed(range(size)):

@@ -52,7 +52,7 @@ class Gram(BatchOp):
     def on_batch(self, fixed: list[Any]) -> Callable[..., Any]:
         from .matrix_kernels import gram
 
-        return lambda rows: gram(np.require(rows, float, "CW"))
+        return lambda rows: gram(np.require(rows, float, ("C", "W")))
 
     def infer_shape(self, node: Any, shapes: Any) -> list[Any]:
         return [(shapes[0][0],) * 2]

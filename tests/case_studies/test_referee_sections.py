@@ -41,13 +41,19 @@ def test_the_evidence_against_a_scale_has_its_prior_divided_out(noise, fragile):
     posterior = stats.norm(3 * variance / noise**2, np.sqrt(variance))
     draws = np.exp(posterior.ppf((np.arange(20_000) + 0.5) / 20_000))
     fit = log_evidence(model, "laplace", random_seed=0)
-    fit.idata = {"posterior": {"scale": xr.DataArray(draws)}}  # free of sampling error
+    chain = np.random.default_rng(0).permutation(draws)[None]  # free of sampling error
+    fit.idata = {"posterior": {"scale": xr.DataArray(chain)}}
     report = Report("", {})
     add_scale_evidence(report, {"a prior": (fit, "scale")})
     curve = report.sections[0][1][-1].content
     exact = stats.norm.logpdf(3.0, np.log(curve["value"]), noise)
     np.testing.assert_allclose(curve["log_z"], exact - exact.max(), atol=0.01)
     assert bool(report.warnings) == fragile
+
+    fit.idata, report = {"posterior": {"scale": xr.DataArray(draws[None])}}, Report("", {})
+    report.section("A chain that only rises shows no curve")
+    add_scale_evidence(report, {"a prior": (fit, "scale")})
+    assert "scales" not in report.answer
 
 
 @pytest.mark.parametrize("winner_only", [False, True])

@@ -120,8 +120,9 @@ def test_a_bad_null_is_explained(null, message):
 
 def test_every_estimate_of_a_distant_null_owns_up_to_its_error():
     with pm.Model() as model:
-        pm.Normal("y", pm.Normal("mean"), 0.1, observed=0.9)
-    exact = stats.norm.logpdf(0.9, 0, np.hypot(1, 0.1)) - stats.norm.logpdf(0.9, 0, 0.1)
+        pm.Normal("y", pm.Normal("mean") + pm.Normal("offset", 0, 0.1), 0.03, observed=0.9)
+    noise = np.hypot(0.1, 0.03)
+    exact = stats.norm.logpdf(0.9, 0, np.hypot(1, noise)) - stats.norm.logpdf(0.9, 0, noise)
     found = savage_dickey(model, {"mean": 0.0}, random_seed=1, progressbar=False)
     for name in ("path", "bridged", "separate fits"):
         assert abs(found.estimates[name].log_z - exact) < 4 * found.estimates[name].se
