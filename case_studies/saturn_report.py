@@ -120,7 +120,7 @@ def image_report(result: ImageResult) -> Report:
         f"{NAMES[prior]} prior": (fit, "alpha" if prior == "maxent" else "scale")
         for prior, fit in result.fits.items()
     }
-    if "adaptive" in result.fits and np.median(result.scale) < 1.2 * LEAST_SCALE:
+    if "adaptive" in result.fits and np.median(result.scale) < 1.08 * LEAST_SCALE:
         del scales["adaptive prior"]
         report.text(
             "This scene is smoother than the adaptive prior allows itself to assume, so its scale "
