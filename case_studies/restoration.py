@@ -64,7 +64,7 @@ class Restoration:
         width = max(5, 2 * round(np.sqrt((psf > psf.max() / 2).sum())) + 1)
         light = self.image - np.median(self.image)
         clear = light > 4 * np.median(self.sd)
-        narrow = ndimage.white_tophat(self.image, width)
+        narrow = np.asarray(ndimage.white_tophat(self.image, width))
         return bool(narrow[clear].sum() > 0.5 * light[clear].sum())
 
 
