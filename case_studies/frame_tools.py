@@ -170,6 +170,11 @@ def in_frame(image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return image[..., top : top + shape[0], left : left + shape[1]]
 
 
+def _generous_sd(expected: np.ndarray, detector: Detector) -> np.ndarray:
+    """The added count allows for the long tail of a Poisson with a small mean."""
+    return np.sqrt(detector.variance(np.maximum(expected, detector.zero))) + 1 / detector.gain
+
+
 def _sharper_than_a_star(
     data: np.ndarray, sky: np.ndarray, psf: np.ndarray, detector: Detector
 ) -> np.ndarray:
@@ -181,7 +186,7 @@ def _sharper_than_a_star(
     if not star[centre] > 0:  # out of focus, the middle may be a dip
         return np.zeros(data.shape, bool)
     spike, share = data - sky, ndimage.convolve(star, ring)[centre] / star[centre]
-    sd = np.sqrt(detector.variance(np.maximum(sky, detector.zero))) + 1 / detector.gain
+    sd = _generous_sd(sky, detector)
     lacking = share * spike - ndimage.convolve(spike, ring)
     level = ndimage.morphological_gradient(sky, 3) < spike / 4
     error = np.sqrt(
@@ -200,8 +205,7 @@ def find_outliers(data: np.ndarray, psf: np.ndarray, detector: Detector) -> np.n
         masked = np.where(found, np.nan, data)
         fit = close_fit(masked, psf, detector)
         miss = np.nan_to_num(np.abs(masked - fit))
-        # The added count allows for the long tail of a Poisson with a small mean.
-        sd = np.sqrt(detector.variance(np.maximum(fit, detector.zero))) + 1 / detector.gain
+        sd = _generous_sd(fit, detector)
         # A star that the iteration has not yet caught up with leaves a small part of its relief.
         suspects = (miss > OUTLIER * sd) & (miss > 0.5 * relief) & (relief > 3 * sd)
         new = suspects & (miss > 0.5 * ndimage.maximum_filter(miss, 7))
