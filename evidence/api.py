@@ -20,7 +20,7 @@ from ..inference.adapter import (
 from ..inference.ascent import LARGE, is_large
 from ..inference.batch import single_threaded_blas
 from ..inference.draws import exact_chains, to_datatree
-from ..inference.monitor import Monitor, Seed, entropy_of, monitored
+from ..inference.monitor import Monitor, Seed, entropy_of, monitored, time_limited
 from ..inference.optimization import maximise
 from ..inference.smc import NoSupportError
 from .laplace import by_laplace
@@ -54,6 +54,7 @@ _ESTIMATORS: dict[str, Estimator] = {
 }
 
 
+@time_limited
 def log_evidence(
     model: pm.Model | None = None,
     method: Method = "auto",
@@ -81,22 +82,20 @@ def log_evidence(
     Raises:
         EvidenceError: If the model has no evidence, as with an improper prior.
     """
-    check_options(method, target_se, time_limit, backend)
+    check_options(method, target_se, backend)
     if idata is not None and method not in ("auto", "bridge"):
         raise ValueError(f"method={method!r} makes its own draws. With idata=, use 'bridge'.")
     graph = replace(read_model(model, potentials), backend=backend)
     estimator = _ESTIMATORS[method] if idata is None else from_trace(idata)
-    with monitored(progressbar, time_limit) as monitor:
+    with monitored(progressbar) as monitor:
         return evidence_of(graph, estimator, target_se, entropy_of(random_seed), monitor)
 
 
-def check_options(method: str, target_se: float, time_limit: float | None, backend: Any) -> None:
+def check_options(method: str, target_se: float, backend: Any) -> None:
     if method not in _ESTIMATORS:
         raise ValueError(f"method is one of {list(_ESTIMATORS)}, not {method!r}.")
     if not 0 < target_se < np.inf:
         raise ValueError(f"target_se must be a positive number, not {target_se}.")
-    if time_limit is not None and not time_limit > 0:
-        raise ValueError(f"time_limit must be a positive number of seconds, not {time_limit}.")
     check_backend(backend)
 
 
@@ -118,6 +117,8 @@ def evidence_of(
         found = Finding("smc", Estimate(-np.inf, np.inf), [problem])
     if np.isnan(found.estimate.log_z):
         raise EvidenceError("The model's density is NaN wherever it was tried.")
+    if not found.problems and found.method != "exact" and monitor.expired:
+        found.problems = ["The time limit came before every check was made. Allow more time."]
     if not found.problems and not found.estimate.se < np.inf:
         found.problems = ["The error of log Z could not be measured. Try another method."]
 

@@ -28,7 +28,7 @@ from ..inference.adapter import CompiledModel, Potentials, compile_graph, read_m
 from ..inference.draws import points_of_trace
 from ..inference.gaussian import fit_gaussian
 from ..inference.mixture import Mixture, log_sum_exp
-from ..inference.monitor import Monitor, Seed, entropy_of, monitored, stream
+from ..inference.monitor import Monitor, Seed, entropy_of, monitored, stream, time_limited
 from ..inference.moves import Level
 from ..inference.population import Population
 from ..inference.target import Meter, Target
@@ -46,6 +46,7 @@ _MOST_STEPS = 400
 _COSTLY, _PILOT_STRIDE = 1e4, 8  # in passes over elements, and in draws
 
 
+@time_limited
 def savage_dickey(
     model: pm.Model | None,
     null: Mapping[str, Any],
@@ -65,7 +66,7 @@ def savage_dickey(
     The null is the model with those values fixed and every other prior as written, unless
     ``null_model`` gives it. ``fit`` or ``idata`` saves sampling the full model again.
     """
-    check_options("auto", target_se, time_limit, backend)
+    check_options("auto", target_se, backend)
     graph = replace(read_model(model, potentials), backend=backend)
     full, entropy = compile_graph(graph), entropy_of(random_seed)
     held = read_null(full, null)
@@ -80,7 +81,7 @@ def savage_dickey(
     if fit is not None and not fit.basis.is_of(full):
         raise EvidenceError("fit= is of another model, other priors or other data. Leave it out.")
     each = target_se / np.sqrt(2)
-    with monitored(progressbar, time_limit) as monitor:
+    with monitored(progressbar) as monitor:
         if fit is None or fit.method == "laplace" or fit.se > 1.5 * target_se:
             estimator = by_tempering if idata is None else from_trace(idata)
             fit = evidence_of(graph, estimator, each, [*entropy, 0], monitor)

@@ -23,7 +23,7 @@ from .draws import labelled, points_of_trace
 from .gaussian import DENSE_LIMIT, Gaussian, fit_gaussian
 from .maxima import collapsing_scale, identified, over_integers
 from .modes import capped, ceiling_of, continuous_metric, discrete_axes, far_points
-from .monitor import Monitor, Seed, entropy_of, monitored, stream
+from .monitor import Monitor, Seed, entropy_of, expired, monitored, stream
 from .population import temper
 from .target import Meter, Target
 
@@ -226,6 +226,8 @@ def _optimum(
     if not set(used).isdisjoint(model.structure.held):
         parents = [x for name in model.structure.held for x in graph.free[name].owner.inputs]
         used += graph.free_ancestors(parents, direct=True)
+    if expired():
+        converged, problems = False, ["The time limit cut the climb short. Allow more time."]
     if not converged and not problems:
         problems = ["The climb was still rising when it stopped. Rescale or bound the variables."]
     return Optimum(

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import cache
 from typing import Any
 
@@ -39,7 +40,7 @@ def in_parallel[T, R](work: Callable[[T], R], items: Sequence[T]) -> list[R]:
             _share.threads = threads
 
     pool = _pool(os.getpid(), threading.get_ident())
-    others = [pool.submit(run, worker) for worker in range(1, workers)]
+    others = [pool.submit(copy_context().run, run, worker) for worker in range(1, workers)]
     nested = hasattr(_share, "threads")
     try:
         shares = [run(0), *(other.result() for other in others)]
