@@ -222,7 +222,7 @@ class Joint:
             if transform is None:
                 return value, value, value, pt.zeros(())
             coordinates = self._structure.coordinates.get(name, value)
-            u = pt.tensor(name, dtype="float64", shape=coordinates.type.shape)
+            u = pt.TensorType("float64", coordinates.type.shape)(name)
             inputs = self._structure.random(name).owner.inputs
             back = value.type.filter_variable(transform.backward(u, *inputs).astype(value.dtype))
             return u, transform.forward(value, *inputs), back, transform.log_jac_det(u, *inputs)

@@ -54,13 +54,13 @@ class Structure:
         self.graph, self.sizes, self.summed = graph, sizes, summed
         self.shapes = dict(zip(graph.free, sizes.values, strict=True))
         self.values = {
-            name: pt.tensor(name, dtype=variable.type.dtype, shape=self.shapes[name])
+            name: pt.TensorType(variable.type.dtype, self.shapes[name])(name)
             for name, variable in graph.free.items()
         }
         self.held = {name: self.values[name] for name in held}
         self.imputed = _unused_imputations(graph)
         self.coordinates = {
-            name: pt.tensor(f"{name}_coordinates", dtype="float64", shape=shape)
+            name: pt.TensorType("float64", shape)(f"{name}_coordinates")
             for name, shape in zip(graph.free, sizes.coordinates, strict=True)
             if name not in held and name not in self.imputed
         }
