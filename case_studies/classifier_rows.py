@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from ..data import InputError, Table
 from ..models.classifiers import Attribute
@@ -36,7 +37,29 @@ def choose_columns(
     declared = [table.name_of(column) for column in categorical]
     words = [name for name in names if name in declared or name not in table.numeric_names]
     selection = table.select(names, text=words)
+    if selection.dropped:
+        _refuse_telling_blanks(table, names, words)
     return selection.frame, list(selection.notes)
+
+
+def _refuse_telling_blanks(table: Table, names: list[str], words: list[str]) -> None:
+    """Rows with a blank are dropped, unless it stands for a value or goes with one class."""
+    known = ~np.array(table.blank(names[-1]))
+    classes = table.select(names[-1:], text=words).frame.iloc[:, 0].to_numpy()
+    for name in names:
+        blank = np.array(table.blank(name))
+        counts = pd.crosstab(blank[known], classes).to_numpy()
+        if blank.any() and len(set(table.select([name], text=words).frame[name])) == 1:
+            fault = "has one value and is otherwise blank. Write the other value in"
+        elif counts.shape == (2, 2) and stats.fisher_exact(counts)[1] < 0.001:  # pyright: ignore
+            shares = " and ".join(f"{share:.0%}" for share in counts[1] / counts.sum(axis=0))
+            fault = (
+                f"is blank in {shares} of the two classes, so dropping those rows would bias the "
+                "result. Fill it in, or leave it out with --columns"
+            )
+        else:
+            continue
+        raise InputError(f"{table.origin}: {name!r} {fault}.")
 
 
 def read_rows(frame: pd.DataFrame, positive: str | None = None) -> Rows:

@@ -47,6 +47,13 @@ def read_groups(
     selection = table.select(names)
     frame = selection.frame
     first, second = map(str, frame.columns)
+    halves = np.not_equal(table.blank(first), table.blank(second))
+    if lines := [*np.compress(halves, table.lines), *table.short_rows]:
+        raise InputError(
+            f"{table.origin}, line {min(lines)}: one of {first!r} and {second!r} is blank. Leaving "
+            "out groups with no successes would bias the rates: write 0, or delete the row if the "
+            "count is unknown."
+        )
     successes, trials = (whole_numbers(table, frame, name) for name in (first, second))
     first_bad_row(
         table,

@@ -61,6 +61,7 @@ def read_records(table: Table, options: RecordOptions) -> tuple[Records, list[st
     """The records, and notes on how they were read."""
     at_most(table, MOST_ROWS)
     time, status, inspected, failed = _columns(table, options)
+    _refuse_incomplete(table, time, status, inspected, failed)
     parts, notes, lines = {}, [*table.notes], []
     if status or not inspected:
         frame = table.select([time, status] if status else [time]).frame
@@ -88,15 +89,9 @@ def read_records(table: Table, options: RecordOptions) -> tuple[Records, list[st
         first_bad_row(table, frame, dead > units, f"{failed!r} exceeds {inspected!r}")
         some = units > 0
         parts |= {"inspections": at[some], "inspected": units[some], "failed": dead[some]}
-        lines += list(frame.index)
         notes.append(
             f"Read {units.sum()} units from {inspected!r}, each inspected once at {time!r}, of "
             f"which {dead.sum()} had failed."
-        )
-    if dropped := sorted(set(table.lines) - set(lines)):
-        notes.append(
-            f"Dropped {len(dropped)} of {len(table.rows)} rows for a blank cell, the first at line "
-            f"{dropped[0]}."
         )
     return _informative(Records(**parts, time_label=time)), notes
 
@@ -121,6 +116,29 @@ def _columns(
             f"--inspected and --failed. {table.origin} has: {table.listing()}."
         )
     return table.name_of(options.time or rest[0]), status, inspected, failed
+
+
+def _refuse_incomplete(
+    table: Table, time: str, status: str | None, inspected: str | None, failed: str | None
+) -> None:
+    """A blank is most often a unit that outlived the test, so no row can be left out."""
+    bias = "Leaving such units out would bias the lifetime."
+    survivors = "For one still working, give the time when it was last seen, and 0 in --status."
+    blank = {name: table.blank(name) for name in (time, status, inspected, failed) if name}
+    for row, line in enumerate(table.lines):
+        if row == 0 and "-" in table.rows[0][1:] and set(table.rows[0]) <= {"", "-"}:
+            continue  # a row of units, where the columns have none
+        counted = any(name and not blank[name][row] for name in (inspected, failed))
+        needed = (time, inspected, failed) if counted else (time, status or inspected)
+        if name := next((name for name in needed if name and blank[name][row]), None):
+            fault = "a cell is missing" if line in table.short_rows else f"{name!r} is blank"
+            remedy = "Fill it in, with 0 for none." if counted else survivors
+            raise InputError(f"{table.origin}, line {line}: {fault}. {bias} {remedy}")
+    if table.doubtful_footer:
+        raise InputError(
+            f"{table.origin}, line {table.doubtful_footer}: this row has no time. {bias} "
+            f"{survivors} If the line is a remark, start it with #."
+        )
 
 
 def _informative(records: Records) -> Records:

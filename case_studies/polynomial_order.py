@@ -1,10 +1,10 @@
 """What degree of polynomial do these data support? (Sivia and Skilling, Data Analysis, ch. 4)"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..data import InputError, Series
+from ..data import InputError, Series, read_series
 from ..evidence import compare
 from ..models import polynomial_simulator as simulator
 from ..models.polynomial import polynomial
@@ -116,7 +116,13 @@ def _series(options: Options, run: Run) -> Series:
             f"is the first in which the true degree wins by {CLEAR_ODDS} to 1, and the winner "
             "rises when the error bars are divided by 2 and again when they are divided by 3."
         )
-    series = run.series(options, None if options.data else teaching_points())
+        series = run.series(options, teaching_points())
+    else:
+        table = run.table(options)
+        series = read_series(table, options.column_list(), options.range, replicates=True)
+        labels = options.x_label or series.x_label, options.y_label or series.y_label
+        series = replace(series, x_label=labels[0], y_label=labels[1])
+        run.data_notes += series.notes
     series.require_points(FEWEST_POINTS, MOST_POINTS)
     if np.ptp(series.y) == 0:
         raise InputError(f"Every value of {series.y_label!r} is the same: check --columns.")

@@ -1,26 +1,34 @@
 """Catalogues of galaxy shapes, from FITS tables, text files and spreadsheets."""
 
+import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from astropy import units
 from astropy.coordinates import Angle, SkyCoord
 from astropy.io import fits
+from astropy.table import Table as AstropyTable
 from numpy.typing import NDArray
 
 from .cells import DecimalMark
 from .errors import InputError
 from .images import is_fits
+from .parts import Choice
 from .reader import MAX_ROWS, read_table
 from .table import Table
 
 FEWEST_GALAXIES = 100
 WIDEST_FIELD = 3.0  # degrees
+_MOST_CROWDED = 3000  # galaxies to the square arcminute: ten times the deepest field
+_ANGLES = {"hourangle": "h|hr|hours?", "deg": "deg|degrees?|°", "rad": "rad|radians?"}
+_UNIT_IN_NAME = re.compile(r"(.*?)\s*(?:[\[(](.+)[\])]|[_/ ](deg|rad|arcmin|arcsec)\w*)", re.I)
 _USUAL_NAMES = (
-    ("ra", "alpha_j2000", "raj2000", "ra_deg"),
-    ("dec", "delta_j2000", "dej2000", "dec_deg"),
+    ("ra", "alpha_j2000", "raj2000"),
+    ("dec", "delta_j2000", "dej2000"),
     ("e1", "g1", "eps1"),
     ("e2", "g2", "eps2"),
     ("w", "weight"),
@@ -59,12 +67,14 @@ def read_catalogue(
     sheet: str | None = None,
     decimal: DecimalMark | None = None,
 ) -> Catalogue:
-    """``columns`` are RA and Dec in degrees, e1, e2 and perhaps a weight, by name or position.
+    """``columns`` are RA, Dec, e1, e2 and perhaps a weight, by name or position.
 
+    Positions are in degrees, unless the file gives another unit.
     ``magnification`` names two more: a magnification and its standard deviation.
     """
     path = Path(path)
-    table = _fits_table(path) if is_fits(path) else read_table(path, sheet=sheet, decimal=decimal)
+    typed = is_fits(path) or path.suffix.lower() == ".ecsv"
+    table = _typed_table(path, sheet) if typed else read_table(path, sheet=sheet, decimal=decimal)
     columns = columns or _usual_columns(table)
     if len(columns) not in (4, 5):
         raise InputError("--columns takes RA,DEC,E1,E2 and perhaps WEIGHT.")
@@ -81,6 +91,8 @@ def read_catalogue(
         notes.append(f"Left out {repeats.sum():,} rows that repeat an earlier galaxy.")
         frame, weight = frame.loc[~repeats], weight[~repeats]
     ra, dec, e1, e2 = frame.to_numpy()[:, :4].T
+    to_degrees = [_degrees_in_unit(table, name, typed, notes) for name in frame.columns[:2]]
+    ra, dec = ra * (to_degrees[0] or 1), dec * (to_degrees[1] or 1)
     if len(frame) < FEWEST_GALAXIES:
         raise InputError(
             f"{path.name} has {len(frame)} galaxies; at least {FEWEST_GALAXIES} are needed."
@@ -98,6 +110,12 @@ def read_catalogue(
             f"The positions in {path.name} must be RA and Dec in degrees, over a field up to "
             f"{WIDEST_FIELD:g} degrees wide. They span {np.ptp(turned):.4g} by {np.ptp(dec):.4g}."
         )
+    crowded = len(ra) > _MOST_CROWDED * 3600 * np.ptp(turned) * np.ptp(dec)
+    if crowded and not any(to_degrees) and np.abs(ra).max() < 2 * np.pi and np.abs(dec).max() < 1.6:
+        raise InputError(
+            f"In degrees, the galaxies of {path.name} would all lie within {3600 * width:.2g} "
+            "arcseconds. If they are in radians, name the columns 'ra [rad]' and 'dec [rad]'."
+        )
     centre = (ra[0] + turned.min() + np.ptp(turned) / 2) % 360, dec.min() + np.ptp(dec) / 2
     found = Catalogue(ra, dec, e1 + 1j * e2, weight, centre, notes=tuple(notes))
     x, y = found.offsets(ra, dec)
@@ -109,8 +127,28 @@ def read_catalogue(
     return replace(found, x=x, y=y, magnification=measured)
 
 
+def _degrees_in_unit(table: Table, name: str, typed: bool, notes: list[str]) -> float | None:
+    """The size of a column's unit, if a row of units or the column's name gives one."""
+    below, named = table.other_header[table.names.index(name)], _UNIT_IN_NAME.fullmatch(name)
+    for text in filter(None, [below, named and (named[2] or named[3])]):
+        text = text.strip("[]() ").casefold()
+        unit = next((unit for unit, x in _ANGLES.items() if re.fullmatch(x, text)), text)
+        try:
+            size: Any = units.Unit(re.sub(r"(arcmin|arcsec)\w*", r"\1", unit)).to("deg")
+        except ValueError as error:
+            if typed and below:
+                raise InputError(
+                    f"{table.origin}: {name!r} is in {below!r}, not an angle."
+                ) from error
+        else:
+            notes += [f"Converted {name!r} from {text} to degrees."] * (size != 1)
+            return float(size)
+    return None
+
+
 def _usual_columns(table: Table) -> list[str]:
-    names = {name.casefold(): name for name in table.names}
+    names = {_UNIT_IN_NAME.sub(r"\1", name).casefold(): name for name in table.names}
+    names |= {name.casefold(): name for name in table.names}
     found = [next((names[x] for x in usual if x in names), None) for usual in _USUAL_NAMES]
     if None in found[:4]:
         raise InputError(
@@ -120,17 +158,37 @@ def _usual_columns(table: Table) -> list[str]:
     return [name for name in found if name]
 
 
-def _fits_table(path: Path) -> Table:
-    """The first table in the file, whose columns are then chosen as those of a text file are."""
+def _typed_table(path: Path, sheet: str | None) -> Table:
+    """A FITS or ECSV table, whose columns are then chosen as those of a text file are."""
+    choice, options = Choice.of(sheet), {"format": "ascii.ecsv"}
     try:
-        with fits.open(path) as file:
-            unit = next((x for x in file if isinstance(x, fits.BinTableHDU | fits.TableHDU)), None)
-            data: Any = None if unit is None else unit.data
-            if data is None or not 0 < len(data) <= MAX_ROWS:
-                raise InputError(f"{path.name} holds no table of 1 to {MAX_ROWS:,} rows.")
-            names = tuple(name for name in data.names if data[name].ndim == 1)
-            cells = [["" if x != x else str(x) for x in data[name].tolist()] for name in names]
-    except (OSError, TypeError) as error:
-        raise InputError(f"Cannot read {path.name} as a FITS table: {error}") from error
+        with warnings.catch_warnings(action="ignore"):
+            if is_fits(path):
+                unit, choice = _fits_extension(path, choice)
+                options = {"format": "fits", "hdu": unit}
+            data: Any = AstropyTable.read(path, **options)
+    except InputError:
+        raise
+    except (OSError, TypeError, ValueError) as error:
+        raise InputError(f"Cannot read {path.name} as a table: {error}") from error
+    if not 0 < len(data) <= MAX_ROWS:
+        raise InputError(f"{path.name} holds no table of 1 to {MAX_ROWS:,} rows.")
+    columns = [x for x in data.itercols() if hasattr(x, "unit") and x.ndim == 1]
+    cells = [["" if x is None else str(x) for x in column.value.tolist()] for column in columns]
     rows = list(zip(*cells, strict=True))
-    return Table(path.name, names, ("",) * len(names), rows, [*range(1, len(rows) + 1)], "point")
+    header, below = zip(*((x.info.name, str(x.unit or "")) for x in columns), strict=True)
+    return Table(path.name, header, below, rows, [*range(1, len(rows) + 1)], "point", choice=choice)
+
+
+def _fits_extension(path: Path, choice: Choice) -> tuple[int, Choice]:
+    """The table that is long and wide enough for a catalogue: others hold headers and settings."""
+    with fits.open(path) as file:
+        tables = {n: x.header for n, x in enumerate(file) if "TFIELDS" in x.header}  # pyright: ignore
+    large = [n for n, x in tables.items() if x["NAXIS2"] >= FEWEST_GALAXIES and x["TFIELDS"] >= 4]
+    if not tables:
+        raise InputError(f"{path.name} holds no table.")
+    if len(large) < 2:
+        return next(iter(large or tables)), choice
+    parts = [f"{tables[n].get('EXTNAME', 'unnamed')}, {tables[n]['NAXIS2']:,} rows" for n in large]
+    (place,) = choice.among(parts, f"{path.name} holds {len(large)} tables", can_pool=False)
+    return large[place], choice.after_step()

@@ -1,7 +1,6 @@
 """What one cell of a table says: a number in either convention, a blank, or text."""
 
 import re
-from collections.abc import Iterable
 from enum import Enum
 from typing import Literal
 
@@ -29,6 +28,10 @@ _TO_PYTHON = {
 }
 
 
+class Stored(str):
+    """A number that a workbook holds as a number, so that no decimal mark applies to it."""
+
+
 class Kind(Enum):
     BLANK = "blank"
     NUMBER = "number"
@@ -43,13 +46,12 @@ def kind_of(cell: str) -> Kind:
 
 def to_number(cell: str, decimal: DecimalMark) -> float | None:
     """The cell's value, or None if it is not a number with this decimal mark."""
+    if isinstance(cell, Stored):
+        return float(cell)
     return float(cell.translate(_TO_PYTHON[decimal])) if _NUMBER[decimal].fullmatch(cell) else None
 
 
-def proven_mark(cells: Iterable[str]) -> DecimalMark | None:
-    """The decimal mark shown by the first cell that can be read in only one way."""
-    for cell in cells:
-        point, comma = (_NUMBER[mark].fullmatch(cell) is not None for mark in ("point", "comma"))
-        if point != comma:
-            return "point" if point else "comma"
-    return None
+def proven_mark(cell: str) -> DecimalMark | None:
+    """The decimal mark shown by a cell that can be read in only one way."""
+    point, comma = (to_number(cell, mark) is not None for mark in ("point", "comma"))
+    return None if point == comma else "point" if point else "comma"

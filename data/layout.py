@@ -2,17 +2,18 @@
 
 The commonest pattern of numbers and text tells which columns are numeric. The table is the longest
 stretch of rows that follows this pattern, and its header is the row of words just above. Rows of
-data anywhere else are an error, never dropped in silence.
+data anywhere else are another table or an error, never dropped in silence.
 """
 
 import csv
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, pairwise, takewhile
 
-from .cells import Kind, kind_of
+from .cells import Kind, Stored, kind_of
 from .errors import InputError
 
 WHITESPACE = " "
@@ -23,6 +24,9 @@ _TRAILING_COMMENT = re.compile(r"(?<=\d)\s+#\s.*$")
 _RULE = re.compile(r"[-=_*+|:\s]*[-=_*]{3}[-=_*+|:\s]*")
 _NUMBERS_RUN_TOGETHER = re.compile(r"[-+\d.eE]*\d[-+\d.eE]*[,;|\s][-+\d.eE,;|\s]*")
 _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
+_BOUND = re.compile(r"[<>\u2264\u2265]=? ?[\d.,]+|[\d.,]+ ?[+*]")  # as for a censored value
+_WELL_QUOTED = re.compile(r'(?:[^"]*+(?<![^,;|\s])"(?:[^"]|"")*+"(?![^,;|\s]))++[^"]*+')
+_DITTO = re.compile(r'[^"]*[,;|\s]"\s*')
 _UNIT = re.compile(r"[\[(].*[\])]|[nµumck]?m|[mkMGT]?(eV|Hz)|m?s|h|a\.?u\.?|cm\^?-1|1/cm|-|")
 
 
@@ -48,10 +52,19 @@ class Layout:
     """How many rows above the table are neither comments nor its header."""
     footer: list[Row]
 
+    @property
+    def doubtful_footer(self) -> int | None:
+        """The footer's line, if it runs straight on and is as terse as a row of the table."""
+        if not self.footer or (row := self.footer[0]).line > self.rows[-1].line + 1:
+            return None
+        terse = all(len(cell.split()) <= 2 and ":" not in cell for cell in row.cells)
+        worded = any(map(str.isalnum, "".join(row.cells)))
+        return row.line if terse and worded and not _is_total(row) else None
+
 
 def make_row(line: int, cells: list[str]) -> Row:
     """A row without its padding: spaces round cells, and empty cells at the end."""
-    cells = [cell.strip() for cell in cells]
+    cells = [cell if isinstance(cell, Stored) else cell.strip() for cell in cells]
     while cells and not cells[-1]:
         cells.pop()
     comment = _COMMENT.match(cells[0]) if cells else None
@@ -64,12 +77,34 @@ def split_rows(lines: list[str]) -> tuple[list[Row], str]:
     """Split each line at the delimiter that makes the best table, and say which that was."""
     numbered = [
         (number, _TRAILING_COMMENT.sub("", line))
-        for number, line in enumerate(lines, 1)
+        for number, line in _records(lines)
         if line.strip() and not _RULE.fullmatch(line)
     ]
     sample = numbered[:: 1 + len(numbered) // _LINES_TO_JUDGE_BY]
-    delimiter = max(_DELIMITERS, key=lambda each: _merit(_split(sample, each)))
+    merits = {each: _merit(_split(sample, each)) for each in _DELIMITERS}
+    delimiter = max(merits, key=merits.__getitem__)
+    # Spaces free the number in a label such as "bulb 7", but tabs make more rows of one length.
+    if delimiter == WHITESPACE and merits["\t"][0] > 0 and merits["\t"][1] > merits[WHITESPACE][1]:
+        delimiter = "\t"
     return _split(numbered, delimiter), delimiter
+
+
+def _records(lines: list[str]) -> Iterator[tuple[int, str]]:
+    """The lines, numbered, with those joined that a line break inside quotation marks parted."""
+    odd = [n for n, line in enumerate(lines) if line.count('"') % 2]
+    closes, start = dict(pairwise(odd)), 0
+    while start < len(lines):
+        end = closes.get(start, start)
+        # A stray mark in a title, or one that stands for inches or "ditto", must swallow nothing.
+        if end > start and (
+            end - start > max(20, len(lines) // 2)
+            or _COMMENT.match(lines[start])
+            or (_DITTO.fullmatch(lines[start]) and _DITTO.fullmatch(lines[end]))
+            or not _WELL_QUOTED.fullmatch(" ".join(lines[start : end + 1]))
+        ):
+            end = start
+        yield start + 1, " ".join(lines[start : end + 1])
+        start = end + 1
 
 
 def _split(lines: list[tuple[int, str]], delimiter: str) -> list[Row]:
@@ -77,9 +112,8 @@ def _split(lines: list[tuple[int, str]], delimiter: str) -> list[Row]:
     for number, line in lines:
         if delimiter == WHITESPACE:
             line = line.replace("\t", " ").strip()
-        # One line at a time, so that a stray quotation mark in a header cannot swallow the data.
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-        rows.append(make_row(number, cells))
+        rows.append(make_row(number, ["NA"] if line == '""' else cells))  # pandas's lone blank
     return rows
 
 
@@ -97,36 +131,102 @@ def _merit(rows: list[Row]) -> tuple[int, int]:
     return round(4 * numbers / max(len(rows), 1)), regular_rows * (width > 1)
 
 
+@dataclass(frozen=True)
+class _Pattern:
+    """What most rows of a table look like."""
+
+    width: int
+    numeric: list[int]
+
+    @classmethod
+    def of(cls, rows: list[Row]) -> "_Pattern":
+        def rank(item: tuple[tuple[Kind, ...], int]) -> tuple[bool, bool, int, int]:
+            kinds, count = item
+            numbers = kinds.count(Kind.NUMBER)
+            # Pairs of numbers outrank a long block of "setting, value" lines.
+            plausible = numbers > 0 and (count >= 5 or 3 * count >= len(rows))
+            return plausible and numbers > 1, plausible, count, numbers
+
+        kinds = max(Counter(row.kinds for row in rows).items(), key=rank)[0]
+        return cls(len(kinds), [n for n, kind in enumerate(kinds) if kind is Kind.NUMBER])
+
+    def kinds(self, row: Row) -> set[Kind]:
+        return {row.kinds[column] for column in self.numeric if column < len(row.cells)}
+
+    def is_words(self, row: Row) -> bool:
+        words = Kind.TEXT in (kinds := self.kinds(row)) and Kind.NUMBER not in kinds
+        return words and not any(map(_BOUND.fullmatch, row.cells))
+
+    def is_data(self, row: Row) -> bool:
+        return self.kinds(row) == {Kind.NUMBER} and len(row.cells) >= self.width
+
+
+def split_tables(rows: list[Row]) -> list[list[Row]]:
+    """The rows of each table, with what lies above it.
+
+    Tables are parted by words, by a comment that starts as one above the first table does, or by
+    a gap after which the number of columns changes. Other comments and blank lines part nothing.
+    """
+    rows = [row for row in rows if row.cells]
+    body = [row for row in rows if not row.is_comment]
+    if not body or not (pattern := _Pattern.of(body)).numeric:
+        return [rows]
+
+    def block_of(item: tuple[int, Row]) -> int | None:
+        place, row = item
+        return None if row.is_comment or pattern.is_words(row) else row.line - place
+
+    def first_word(row: Row) -> str | None:
+        word = re.search(r"[^\W\d_]+", " ".join(row.cells))
+        # In a single column, comments alone can say what the numbers are: "failed", "survived".
+        return word and (word[0].casefold() if pattern.width > 1 else "any")
+
+    def parts(row: Row) -> bool:
+        return first_word(row) in headings if row.is_comment else pattern.is_words(row)
+
+    tables: list[list[Row]] = []
+    between, headings, last_width = [], set(), None
+    for key, group in groupby(enumerate(rows), block_of):
+        block = [row for _, row in group]
+        widths = Counter(len(row.cells) for row in block if set(row.kinds) == {Kind.NUMBER})
+        width = next((w for w, n in widths.items() if w > 1 and n >= max(5, len(block) - 1)), None)
+        if key is None or not (width or sum(map(pattern.is_data, block)) > 2):
+            between += block
+            continue
+        if not tables:
+            titles = [row for row in between if row.is_comment or pattern.width > 1]
+            headings = set(filter(None, map(first_word, titles)))
+        if not tables or any(map(parts, between)) or (width and last_width and width != last_width):
+            # The rows that run on from the last table, past a gap or none, are still its own.
+            own = [*takewhile(lambda x: not pattern.is_words(x), between)] if tables else []
+            while own and own[-1].is_comment:
+                own.pop()
+            tables[-1:] = [tables[-1] + own, []] if tables else [[]]
+            between = between[len(own) :]
+        tables[-1] += between + block
+        between, last_width = [], width
+    return [*tables[:-1], tables[-1] + between] if tables else [rows]
+
+
 def find_table(rows: list[Row], origin: str, *, spaced: bool = False) -> Layout:
     """Locate the one table in ``rows``. ``spaced`` says that they were split at whitespace."""
-    rows = [row for row in rows if row.cells]
     body = [row for row in rows if not row.is_comment]
     if len(body) < 2:
         raise InputError(f"{origin} holds no table: it has fewer than two rows.")
-    pattern = _commonest_pattern(body)
-    numeric = [column for column, kind in enumerate(pattern) if kind is Kind.NUMBER]
+    pattern = _Pattern.of(body)
+    numeric, is_data = pattern.numeric, pattern.is_data
     if not numeric:
-        return _table_of_words(body, len(pattern))
-
-    def kinds(row: Row) -> set[Kind]:
-        return {row.kinds[column] for column in numeric if column < len(row.cells)}
-
-    def is_words(row: Row) -> bool:
-        return Kind.TEXT in kinds(row) and Kind.NUMBER not in kinds(row)
-
-    def is_data(row: Row) -> bool:
-        return kinds(row) == {Kind.NUMBER} and len(row.cells) >= len(pattern)
-
-    stretches = [list(group) for words, group in groupby(body, is_words) if not words]
+        return _table_of_words(body, pattern.width)
+    stretches = [list(group) for words, group in groupby(body, pattern.is_words) if not words]
     table = max(stretches, key=lambda stretch: sum(map(is_data, stretch)))
 
     def names_above() -> list[tuple[str, ...]]:
         above = [row for row in rows if row.line < table[0].line]
-        return _header_rows(above, table, len(pattern), numeric, spaced)
+        return _header_rows(above, table, pattern.width, numeric, spaced)
 
     # Settings such as "laser;532" and lone counts of rows run straight into headerless data.
     while not is_data(table[0]) and not names_above():
-        if Kind.TEXT not in kinds(table[0]) and len(table[0].cells) > 1:
+        if Kind.TEXT not in pattern.kinds(table[0]) and len(table[0].cells) > 1:
             break
         table = table[1:]
     while len(table) > 1 and _is_footer(table[-1], numeric):
@@ -135,26 +235,25 @@ def find_table(rows: list[Row], origin: str, *, spaced: bool = False) -> Layout:
 
     before = [row for row in body if row.line < table[0].line]
     footer = [row for row in body if row.line > table[-1].line]
-    strays = [row for row in before if is_data(row) and len(row.cells) == len(pattern)]
+    strays = [row for row in before if is_data(row) and len(row.cells) == pattern.width]
     if len(strays) > (2 if headers else 0):
         raise _interrupted(origin, next(r for r in before if r.line > strays[-1].line))
     if any(is_data(row) and not _is_footer(row, numeric) for row in footer):
         raise _interrupted(origin, footer[0])
 
-    width = max(len(pattern), len(headers[0]) if headers else _usual_width(table, spaced))
+    width = max(pattern.width, len(headers[0]) if headers else _usual_width(table, spaced))
+    if width == 1:
+        table = _with_blank_cells(table, rows)
     header, other_header = [*headers, None, None][:2]
     return Layout(header, other_header, table, width, max(len(before) - len(headers), 0), footer)
 
 
-def _commonest_pattern(rows: list[Row]) -> tuple[Kind, ...]:
-    def rank(item: tuple[tuple[Kind, ...], int]) -> tuple[bool, bool, int, int]:
-        pattern, count = item
-        numbers = pattern.count(Kind.NUMBER)
-        # Pairs of numbers outrank a long block of "setting, value" lines.
-        plausible = numbers > 0 and (count >= 5 or 3 * count >= len(rows))
-        return plausible and numbers > 1, plausible, count, numbers
-
-    return max(Counter(row.kinds for row in rows).items(), key=rank)[0]
+def _with_blank_cells(column: list[Row], rows: list[Row]) -> list[Row]:
+    """In a single column an empty line is a blank cell, unless all the lines are spaced out."""
+    empty = set(range(column[0].line, column[-1].line)) - {row.line for row in rows}
+    if all(row.line + 1 in empty for row in column[:-1]):
+        return column
+    return sorted([*column, *(Row(line, ("",)) for line in empty)], key=lambda row: row.line)
 
 
 def _usual_width(table: list[Row], spaced: bool) -> int:
@@ -167,10 +266,13 @@ def _table_of_words(body: list[Row], width: int) -> Layout:
     return Layout(body[start].cells, None, body[start + 1 :], len(body[start].cells), start, [])
 
 
+def _is_total(row: Row) -> bool:
+    return _SUMMARY.fullmatch(next((cell for cell in row.cells if cell), "")) is not None
+
+
 def _is_footer(row: Row, numeric: list[int]) -> bool:
-    label = next((cell for cell in row.cells if cell), "")
     lone_remark = len(row.cells) == 1 and row.kinds[0] is Kind.TEXT
-    return bool(_SUMMARY.fullmatch(label)) or (lone_remark and 0 not in numeric)
+    return _is_total(row) or (lone_remark and 0 not in numeric)
 
 
 def _header_rows(

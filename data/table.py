@@ -4,12 +4,14 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING
 
-from .cells import DecimalMark, Kind, kind_of, proven_mark, to_number
+from .cells import DecimalMark, Kind, Stored, kind_of, proven_mark, to_number
 from .errors import InputError
+from .parts import Choice
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,6 +43,12 @@ class Table:
     decimal: DecimalMark | None = None
     point_is_usual: bool = True
     notes: tuple[str, ...] = ()
+    choice: Choice = field(default_factory=Choice)
+    """What is left of ``--sheet`` to choose among scans."""
+    short_rows: dict[int, tuple[str, ...]] = field(default_factory=dict)
+    """By line, the cells of rows that are blank in ``rows`` since spaces do not place them."""
+    doubtful_footer: int | None = None
+    """A line skipped just below the table, which might be a row with words for its numbers."""
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -101,13 +109,14 @@ class Table:
         Rows with a blank in any of them are dropped and counted. Any other cell that is not a
         number is an error.
         """
+        self.choice.require_spent(self.origin)
         names = [self.name_of(column) for column in columns]
         if len(set(names)) < len(names):
             raise InputError(f"A column is chosen twice: {', '.join(map(repr, names))}.")
         text_names = {self.name_of(column) for column in text}
         notes = list(self.notes)
         values = {
-            name: self._words(name, notes) if name in text_names else self._numbers(name)
+            name: self._words(name, notes) if name in text_names else self.numbers(name)
             for name in names
         }
         import pandas as pd  # slow to import, and `bayeszoo --help` never needs it
@@ -124,6 +133,9 @@ class Table:
             )
         return Selection(frame.loc[complete], dropped, tuple(notes))
 
+    def blank(self, name: str) -> list[bool]:
+        return [kind_of(cell) is Kind.BLANK for cell in self._cells(name)]
+
     def _cells(self, name: str) -> list[str]:
         position = self.names.index(name)
         return [row[position] for row in self.rows]
@@ -131,7 +143,8 @@ class Table:
     def _kinds(self, name: str) -> Counter[Kind]:
         return Counter(map(kind_of, self._cells(name)))
 
-    def _numbers(self, name: str) -> list[float]:
+    def numbers(self, name: str) -> list[float]:
+        """A whole column, with NaN for each blank."""
         cells = self._cells(name)
         mark = self._decimal_mark(cells)
         numbers = []
@@ -142,23 +155,41 @@ class Table:
             if number is None or math.isinf(number):
                 raise InputError(
                     f"{self.origin}, line {line}: {cell[:40]!r} in {name!r} is not a number with "
-                    f"a decimal {mark}. Correct it, or leave the cell blank to drop the row."
+                    f"a decimal {mark}. Correct it."
                 )
             numbers.append(number)
         return numbers
 
     def _decimal_mark(self, cells: list[str]) -> DecimalMark:
-        everything = (cell for row in self.rows for cell in row)
-        if mark := self.decimal or proven_mark(cells) or proven_mark(everything):
-            return mark
-        for line, cell in zip(self.lines, cells, strict=True):
-            in_doubt = "," in cell or ("." in cell and not self.point_is_usual)
-            if in_doubt and kind_of(cell) is Kind.NUMBER:
-                raise InputError(
-                    f"{self.origin}, line {line}: {cell} could be {to_number(cell, 'point'):g} or "
-                    f"{to_number(cell, 'comma'):g}. Give --decimal point or --decimal comma."
-                )
-        return "point"
+        if self.decimal:
+            return self.decimal
+        marked = [(n, x) for n, x in zip(self.lines, cells, strict=True) if "." in x or "," in x]
+        if not marked:
+            return "point"
+        # The column's own cells are asked first, and then the whole table.
+        witnesses = chain((cell for _, cell in marked), chain.from_iterable(self.rows))
+        mark: DecimalMark | None = next((x for x in map(proven_mark, witnesses) if x), None)
+        # One mistyped 1,5 must not turn a column of 1.123 into thousands.
+        grouping = {"point": ",", "comma": ".", None: "," if self.point_is_usual else ".,"}[mark]
+        in_doubt = [
+            (line, cell)
+            for line, cell in marked
+            if any(each in cell for each in grouping)
+            and kind_of(cell) is Kind.NUMBER
+            and not (proven_mark(cell) or isinstance(cell, Stored))
+        ]
+        if in_doubt and (len(self._proofs) != 1 or 4 * self._proofs[mark] <= len(in_doubt)):
+            line, cell = in_doubt[0]
+            raise InputError(
+                f"{self.origin}, line {line}: {cell} could be {to_number(cell, 'point'):g} or "
+                f"{to_number(cell, 'comma'):g}. Give --decimal point or --decimal comma."
+            )
+        return mark or "point"
+
+    @cached_property
+    def _proofs(self) -> Counter[str | None]:
+        """How many cells show each decimal mark."""
+        return Counter(filter(None, (proven_mark(cell) for row in self.rows for cell in row)))
 
     def _words(self, name: str, notes: list[str]) -> list[str | None]:
         """The column's text, with "yes" and "YES" both spelled as the commoner of them is."""

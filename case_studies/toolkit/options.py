@@ -23,7 +23,9 @@ class DataOptions:
 
 @dataclass(frozen=True)
 class TableOptions(DataOptions):
-    sheet: str | None = option(None, "The sheet to read, if a workbook has several.", "NAME")
+    sheet: str | None = option(
+        None, "The sheet, table or scan to read, if the file holds several.", "NAME_OR_NUMBER"
+    )
     decimal: Literal["point", "comma"] | None = option(
         None, "The decimal mark, if the file leaves it in doubt."
     )

@@ -63,3 +63,9 @@ def test_bad_groups_are_refused(tmp_path, text, words):
     (tmp_path / "groups.csv").write_text(text)
     with pytest.raises(InputError, match=words):
         run_study("beta-binomial", out=tmp_path / "run", data=tmp_path / "groups.csv")
+
+
+def test_a_blank_count_of_successes_is_not_dropped(tmp_path):
+    (tmp_path / "groups.csv").write_text("successes,trials\n3,10\n,12\n5,9\n4,11\n")
+    with pytest.raises(InputError, match=r"line 3: .* would bias the rates"):
+        run_study("beta-binomial", out=tmp_path / "run", data=tmp_path / "groups.csv")

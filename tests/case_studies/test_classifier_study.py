@@ -24,6 +24,18 @@ def rows_of(tmp_path, text, columns=None, target=None, categorical=(), positive=
     return read_rows(frame, positive)
 
 
+def test_blanks_that_go_with_one_class_or_stand_for_a_value_are_refused(tmp_path):
+    def with_blanks(is_blank):
+        rows = (f"{'' if is_blank(n) else n},{n % 2}\n" for n in range(80))
+        return rows_of(tmp_path, "dose,ill\n" + "".join(rows))
+
+    assert with_blanks(lambda n: n % 5 == 0).y.size == 64
+    with pytest.raises(InputError, match="'dose' is blank in 50% and 0% of the two classes"):
+        with_blanks(lambda n: n % 4 == 0)
+    with pytest.raises(InputError, match="'ill' has one value and is otherwise blank"):
+        rows_of(tmp_path, "dose,ill\n" + "1,yes\n2,\n" * 9)
+
+
 def fitted(attributes, y, **options):
     model = naive_bayes(attributes, y, **options)
     return posterior_draws(gibbs(model, draws=50, tune=10, chains=16, random_seed=1, quiet=True))

@@ -67,13 +67,12 @@ def test_the_unit_of_time_changes_no_probability(tmp_path, data_file):
 
 
 def test_one_file_can_hold_every_kind_of_record(tmp_path):
-    text = "age,dead,n,cracked\n2,1,,\n5,0,,\n5,0,,\n3,,10,4\n7,,,\n"
-    records, notes = records_of(tmp_path, text, status="dead", inspected="n", failed="cracked")
+    text = "age,dead,n,cracked\n2,1,,\n5,0,,\n5,0,,\n3,,10,4\n,,,\n"
+    records, _ = records_of(tmp_path, text, status="dead", inspected="n", failed="cracked")
     data = records.as_lifetimes()
     assert data.times.tolist() == [2]
     cells = np.c_[data.low, data.high, data.count].tolist()
     assert cells == [[0, 3, 4], [3, np.inf, 6], [5, np.inf, 2]]
-    assert "line 6" in notes[-1]
 
 
 @pytest.mark.parametrize(
@@ -90,6 +89,18 @@ def test_one_file_can_hold_every_kind_of_record(tmp_path):
         ("t,status\n5,1\n5,1\n5,0\n2,0\n", "All 2 failure times are 5"),
         ("t,status,inspected,failed\n5,1,,\n5,1,,\n3,,4,0\n8,,4,4\n", "All 2 failure times"),
         ("a,b\n1,1\n2,0\n", "--time"),
+        ("t,status\n1,1\n2,1\n,0\n,0\n,0\n,0\n,0\n", "line 4: 't' is blank.*would bias"),
+        ("t,status\n1,1\n9,\n2,1\n", "line 3: 'status' is blank"),
+        ("t status\n1 1\n  0\n2 1\n", "line 3: a cell is missing"),
+        ("t,inspected,failed\n1,5,\n2,5,1\n3,5,2\n", "line 2: 'failed' is blank"),
+        ("# failed\n1\n2\n3\n# survived\n9\n9\n9\n", "2 tables, parted at line 5"),
+        ("# lot A\nt,status\n1,1\n2,0\n3,1\n# lot B\n9,1\n8,0\n9,1\n", "2 tables"),
+        ("t\n1\n2\nNA\n4\n", "line 4: 't' is blank"),
+        ("t\n1\n2\n\n4\n", "line 4: 't' is blank"),
+        ('t\n1\n2\n4\n""\n', "line 5: 't' is blank"),
+        ("t\n1\n2\n4\n>9\n9+\n", "line 5: '>9'"),
+        ("t\n1\n2\n4\nstill working\n", "line 5: this row has no time"),
+        ("bulb,t\nA,1\nB,2\nC,4\nD,\nE,\n", "line 5: this row has no time"),
     ],
 )
 def test_bad_records_are_refused(tmp_path, text, words):

@@ -43,6 +43,10 @@ SAME_POINTS = {
     "index from pandas": ",x,y\n0,1.5,10.25\n1,2.5,-3\n2,4,1200.5\n",
     "row names from R": '"x" "y"\n"1" 1.5 10.25\n"2" 2.5 -3\n"3" 4 1200.5\n',
     "a column of remarks": "x,y,note\n1.5,10.25,\n2.5,-3,odd one\n4,1200.5,\n",
+    "quoted line breaks": 'n,x,y,m\n"a\n\nb",1.5,10.25,\n,2.5,-3,"c\n7,8,9,""d"""\n,4,1200.5,\n',
+    "tabs, and numbers in labels": "run\tx\ty\nA 1\t1.5\t10.25\nA 2\t2.5\t-3\nA 3\t4\t1200.5\n",
+    "ditto marks": 'x,y,note\n1.5,10.25,warm\n2.5,-3,"\n4,1200.5,"\n',
+    "inches": '"Run 7\nx,y,pipe\n1.5,10.25,in 2"b\n2.5,-3,2"\n4,1200.5,3"\n',
     "Latin-1 header": b"x (\xb5m),y\n1.5,10.25\n2.5,-3\n4,1200.5\n",
 }
 
@@ -140,6 +144,8 @@ def test_a_table_of_words(table_of):
         ("a,b\n1,2\n2,3,5\n3,4\n4,5\n", None, "line 3: 3 cells"),
         ("a;b\n1;2,5\n2;3.25\n3;4\n", None, "line 3: '3.25'"),
         ("a;b\n1;1,234\n2;5,678\n", None, "1,234 could be 1234 or 1.234"),
+        ("a\tb\n1\t1.123\n2\t1,5\n3\t1.2\n4\t1.321\n", None, "1.123 could be"),
+        ("a\tb\n" + "1\t1.123\n" * 9 + "2\t1,5\n", None, "1.123 could be"),
         ("a;b\n1;1.234\n2;5.678\n", None, "--decimal"),
         ("a,b\n1,2\n2,3\n\na,c\n1,7\n2,8\n", None, "line 5"),
         ("a,b\n1,2\nlamp changed\n2,3\n3,4\n", None, "line 3: 'lamp changed'"),
@@ -178,6 +184,23 @@ def test_spreadsheets(tmp_path):
     with pytest.raises(InputError, match="--sheet from: 'First', 'Second'"):
         read_table(path)
     assert read_series(read_table(path, sheet="second")).x.tolist() == X
+
+
+@pytest.mark.parametrize("decimal", [None, "comma"])
+def test_text_in_a_workbook_changes_no_real_number(tmp_path, decimal):
+    book = openpyxl.Workbook()
+    for row in [("x", "y"), (1.001, 1.123), (2, "1,5"), (3, 0.25)]:
+        book.active.append(row)
+    book.save(tmp_path / "book.xlsx")
+    series = read_series(read_table(tmp_path / "book.xlsx", decimal=decimal))
+    assert (series.x.tolist(), series.y.tolist()) == ([1.001, 2, 3], [1.123, 1.5, 0.25])
+
+
+def test_a_blank_count_is_refused_within_the_range(table_of):
+    table = table_of("x,y\n1,4\n2,3\n3,\n4,1\n")
+    read_series(table, x_range=(1, 2)).require_counts()
+    with pytest.raises(InputError, match="'x' = 3 is blank"):
+        read_series(table).require_counts()
 
 
 @pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_ROWS", "MAX_COLUMNS"])
