@@ -151,7 +151,9 @@ def _headline(lines: pd.DataFrame, counts: np.ndarray, windows: list[WindowResul
 
 def _warn(report: Report, lines: pd.DataFrame, windows: list[WindowResult]) -> None:
     for window in windows:
-        if not window.search.turned_down():
+        if -np.inf in window.search.log_z.values() and not window.search.turned_down():
+            report.warn(f"From {window.span}, a failed fit ended the search for more lines.")
+        elif not window.search.turned_down():
             report.warn(
                 f"From {window.span}, the evidence had not clearly turned down at the limit of "
                 f"{plural(window.search.max_count, 'line')}, so there may be more and the "

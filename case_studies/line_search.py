@@ -59,9 +59,12 @@ class LineSearch:
         return max((c for c in self.log_z if c.count == count), key=self.log_z.__getitem__)
 
     def ladder(self) -> list[Candidate]:
-        """The fitted models that differ from the winner only in their number of lines."""
+        """The fitted models that differ from the winner only in their number of lines.
+
+        One whose fit failed is at minus infinity, which is no sign of a fall, and is left out.
+        """
         rungs = (self._with_count(self.winner, count) for count in range(self.max_count + 1))
-        return [rung for rung in rungs if rung in self.log_z]
+        return [rung for rung in rungs if self.log_z.get(rung, -np.inf) > -np.inf]
 
     def turned_down(self) -> bool:
         top, last = self.winner, self.ladder()[-1]

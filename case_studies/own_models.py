@@ -22,6 +22,7 @@ from . import own_hypotheses
 from . import own_models_report as sections
 from .catalogue import COMPARE, Study
 from .toolkit import Report, Run, add_cross_validation, add_sensitivity, option
+from .toolkit.failures import cause_of
 from .user_code import running
 
 QUESTION = "Which of these models do the data support?"
@@ -146,56 +147,75 @@ def analyse(found: dict[str, pm.Model], options: Options, run: Run) -> Report:
     named = [] if options.vary == "none" else _listed(options.vary or "")
     if len(models) < 2 and (options.calibrate or options.accumulate or named):
         raise InputError("--vary, --accumulate and --calibrate need two models to compare.")
-    compiled = {name: compile_graph(read_model(model)) for name, model in models.items()}
-    comparability_problems({repr(name): Basis.of(x) for name, x in compiled.items()})
-    known = {x for each in compiled.values() for x in (*each.graph.free, *each.graph.named_data)}
-    if unknown := [name for name in named if name.partition("[")[0] not in known]:
+    graphs = {name: read_model(model) for name, model in models.items()}
+    _refuse_other_data(graphs)
+    known = {x for graph in graphs.values() for x in (*graph.free, *graph.named_data)}
+    if unknown := [x for x in named if known.isdisjoint([x, x.rpartition("[")[0]])]:
         raise InputError(f"--vary: no model has {unknown[0]!r}. They have: {sorted(known)}.")
-    graphs = {name: each.graph for name, each in compiled.items()}
     hosts = {text: own_hypotheses.models_with(text, graphs) for text in options.hypothesis or ()}
 
     fits = run.fit_each(models, method=options.method, target_se=options.target_se)
+    fits = {name: fit for name, fit in fits.items() if name not in run.failed}
+    weights = weights and [x for name, x in zip(models, weights, strict=True) if name in fits]
     comparison = compare(fits, weights)
-    report = sections.ranking_report(comparison)
+    report = sections.ranking_report(comparison, run.failed)
     report.warnings += _mixed_measures(graphs)
     ranked = list(comparison.table.sort_values("log_posterior", ascending=False).index)
-    sections.add_checks(report, comparison, run)
-    if hosts:
-        leaders = {text: min(names, key=ranked.index) for text, names in hosts.items()}
-        own_hypotheses.add_hypotheses(report, leaders, models, fits, run, options.target_se)
+    with run.optional("The check of the winner's fit"):
+        sections.add_checks(report, comparison, run)
+    leaders = {text: [x for x in ranked if x in names] for text, names in hosts.items()}
+    if leaders := {text: names[0] for text, names in leaders.items() if names}:
+        with run.optional("The test of the hypotheses"):
+            own_hypotheses.add_hypotheses(report, leaders, models, fits, run, options.target_se)
     if len(fits) > 1:
         pair = {name: fits[name] for name in ranked[:2]}
         if options.vary != "none":
             _vary_priors(report, run, pair, named, max(0.05, 2.5 * options.target_se))
-        sections.add_averages(report, comparison, run)
+        with run.optional("The averaging"):
+            sections.add_averages(report, comparison, run)
         add_cross_validation(report, fits)
         if options.accumulate:
             run.say("Refitting as the rows accumulate")
-            first, second = pair.values()
-            growth = accumulate(
-                first,
-                second,
-                executor=run.executor,
-                checkpoint=run.checkpoint("accumulation", pair.values()),
-                random_seed=run.seed_for("accumulation"),
-            )
-            sections.add_accumulation(report, growth, " over ".join(pair))
+            with run.optional("The refitting as the rows accumulate"):
+                first, second = pair.values()
+                growth = accumulate(
+                    first,
+                    second,
+                    executor=run.executor,
+                    checkpoint=run.checkpoint("accumulation", pair.values()),
+                    random_seed=run.seed_for("accumulation"),
+                )
+                sections.add_accumulation(report, growth, " over ".join(pair))
         if options.calibrate:
             run.say(f"Calibrating on {options.calibrate} simulated data sets")
-            calibration = calibrate(
-                fits,
-                options.calibrate,
-                weights,
-                executor=run.executor,
-                checkpoint=run.checkpoint("calibration", fits.values(), options.calibrate, weights),
-                random_seed=run.seed_for("calibration"),
-                progressbar=run.progressbar,
-            )
-            sections.add_calibration(report, calibration)
+            with run.optional("The calibration"):
+                calibration = calibrate(
+                    fits,
+                    options.calibrate,
+                    weights,
+                    executor=run.executor,
+                    checkpoint=run.checkpoint(
+                        "calibration", fits.values(), options.calibrate, weights
+                    ),
+                    random_seed=run.seed_for("calibration"),
+                    progressbar=run.progressbar,
+                )
+                sections.add_calibration(report, calibration)
     report.section("The models")
     for name, model in models.items():
         report.model(model, f"{name}, as read from the model that ran.")
     return report
+
+
+def _refuse_other_data(graphs: Mapping[str, ModelGraph]) -> None:
+    bases = {}
+    for name, graph in graphs.items():
+        try:
+            bases[repr(name)] = Basis.of(compile_graph(graph))
+        except Exception as error:
+            cause_of(error)  # a mistake stops the run here, and a breakdown is left to the fit
+    if bases:
+        comparability_problems(bases)
 
 
 def _mixed_measures(graphs: Mapping[str, ModelGraph]) -> list[str]:

@@ -30,16 +30,16 @@ from .toolkit.model_check import MOST_POINTS
 _MOST_ROWS, _MOST_PREDICTED = 60, 5000
 
 
-def ranking_report(comparison: Comparison) -> Report:
+def ranking_report(comparison: Comparison, failed: list[str]) -> Report:
     table, best = comparison.table, comparison.best
     answer = {
         "best": best,
         "probability": table["probability"][best],
-        "probabilities": table["probability"].to_dict(),
+        "probabilities": table["probability"].to_dict() | dict.fromkeys(failed),
     }
     if len(table) == 1:
-        fit = comparison.fits[best]
-        headline = f"The only model, {best!r}, has log Z = {with_error(fit.log_z, fit.se)}."
+        fit, subject = comparison.fits[best], "The only model" + " that was fitted" * bool(failed)
+        headline = f"{subject}, {best!r}, has log Z = {with_error(fit.log_z, fit.se)}."
     else:
         second = table["log_posterior"].drop(best).idxmax()
         factor = comparison.bayes_factor(best, second)

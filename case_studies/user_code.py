@@ -129,6 +129,11 @@ def running(folder: Path) -> Iterator[UserCode]:
             del sys.modules[name]
 
 
+def own_line(error: Exception) -> str | None:
+    """The error with the user's line that led to it, if any did."""
+    return _blame(error, _watchers[-1]) if _watchers else None
+
+
 def _blame(error: Exception, code: UserCode) -> str | None:
     """The error, with the last line of the user's that ran before it."""
     places = [(x.filename, x.lineno, x.line) for x in traceback.extract_tb(error.__traceback__)]

@@ -17,7 +17,7 @@ from .terminal import progress, show, show_progress
 def run_from_arguments(study: Study, arguments: list[str], name: str) -> int:
     """Return the exit status. ``name`` is the command as its help shows it."""
 
-    def command(quiet: bool, scheduler: str | None, **options: Any) -> None:
+    def command(quiet: bool, scheduler: str | None, **options: Any) -> int:
         with executor_at(scheduler) as executor:
             try:
                 outcome = run_study(study, executor=executor, **progress(quiet), **options)
@@ -25,6 +25,7 @@ def run_from_arguments(study: Study, arguments: list[str], name: str) -> int:
                 show_progress("Interrupted. Run it again to carry on from the finished fits.")
                 raise
         _show_outcome(outcome)
+        return int(not outcome.answered)
 
     parameters = _parameters(study.script.Options)
     command.__signature__ = inspect.Signature(parameters)  # pyright: ignore[reportFunctionMemberAccess]

@@ -1,8 +1,10 @@
 """What an estimate of the evidence consists of, how it prints, and how it is stored."""
 
 import hashlib
+import io
 import json
 import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -16,8 +18,9 @@ import xarray as xr
 
 from ..inference import Optimum
 from ..inference.adapter import CompiledModel, Potentials, compile_graph, read_model
+from .seal import is_intact, is_sealed, sealed
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _TABLE_STYLE = {"float_format": "{:.3f}".format, "na_rep": "-"}
 
 
@@ -165,7 +168,10 @@ class Evidence(Verdict):
         return plot_evidence(self, ax)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one netCDF file, which ArviZ also opens. It appears whole or not at all."""
+        """Write one netCDF file, which ArviZ also opens. It appears whole or not at all.
+
+        A checksum follows the netCDF data, by which ``load`` notices any damage.
+        """
         maximum = self.maximum
         summary = {
             "format_version": FORMAT_VERSION,
@@ -178,7 +184,7 @@ class Evidence(Verdict):
         partial = Path(f"{path}.{os.getpid()}.partial")
         try:
             # Built in memory, since HDF5 crashes the process when its own write fails.
-            partial.write_bytes(bytes(tree.to_netcdf(engine="h5netcdf")))
+            partial.write_bytes(sealed(bytes(tree.to_netcdf(engine="h5netcdf"))))
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
@@ -197,22 +203,37 @@ def _plain(value: Any) -> Any:
     return value.tolist() if numeric else str(value)
 
 
+def _read(path: str | os.PathLike[str]) -> tuple[xr.DataTree, dict[str, Any]]:
+    """HDF5 can hang or crash on a damaged file, so the bytes are judged before it sees them."""
+    content = Path(path).expanduser().read_bytes()
+    version = max(map(int, re.findall(rb'\{"format_version": (\d+)', content)), default=0)
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, and this bayeszoo reads up to {FORMAT_VERSION}. "
+            "Upgrade bayeszoo."
+        )
+    damaged = ValueError(
+        f"{path} is damaged, has been changed by another program, or was not written by "
+        "Evidence.save. Restore it from a copy, or fit the model again."
+    )
+    if not (is_intact(content) if is_sealed(content) else version == 1):  # 1 has no checksum
+        raise damaged
+    try:
+        with xr.open_datatree(io.BytesIO(content), engine="h5netcdf") as stored:
+            tree = stored.load()
+        return tree, json.loads(tree.attrs.pop("bayeszoo"))
+    except (OSError, ValueError, KeyError, RuntimeError) as error:
+        raise damaged from error
+
+
 def load(
     path: str | os.PathLike[str],
     model: pm.Model | None = None,
     potentials: Potentials | None = None,
 ) -> Evidence:
     """Open a fit that ``Evidence.save`` wrote. Further analyses need its ``model`` as well."""
-    with xr.open_datatree(path, engine="h5netcdf") as stored:
-        tree = stored.load()
-    if "bayeszoo" not in tree.attrs:
-        raise ValueError(f"{path} was not written by Evidence.save.")
-    summary = json.loads(tree.attrs.pop("bayeszoo"))
-    if (version := summary.pop("format_version")) > FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format version {version}, and this bayeszoo reads up to {FORMAT_VERSION}. "
-            "Upgrade bayeszoo."
-        )
+    tree, summary = _read(path)
+    del summary["format_version"]
     maximum, basis = summary.pop("maximum"), summary["basis"]
     if maximum:
         estimate = {name: np.asarray(value) for name, value in maximum["estimate"].items()}

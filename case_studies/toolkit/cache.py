@@ -6,17 +6,38 @@ only the fit in hand. The cache is never needed: an entry that cannot be read is
 
 import json
 import os
+import platform
 import shutil
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from platformdirs import user_cache_path
 
+from ... import declare, evidence, inference
+from ...evidence.seal import SEAL_BYTES, is_intact, sealed
+from ...inference.adapter.template import checksum
+
 MOST_BYTES = 2_000_000_000
+_PACKAGES = ("bayeszoo", "pymc", "pytensor", "numba", "numpy", "scipy", "arviz", "nutpie")
+
+
+@cache
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
+
+
+@cache
+def engine_checksum() -> str:
+    """Of the code that does the fitting, which can change while its version number does not."""
+    folders = [Path(str(package.__file__)).parent for package in (declare, inference, evidence)]
+    paths = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
+    return checksum([path.read_text(encoding="utf-8") for path in paths]).digest
 
 
 def _default_folder() -> Path:
@@ -76,10 +97,20 @@ class CachedJobs:
     """A checkpoint in the cache, with an entry for each finished job."""
 
     cache: Cache
-    key: str
+    key: str | None
+    """None for work that could not be recognised again, and so is not kept."""
+    reuse: bool = True
 
     def get(self, job: int) -> Any:
-        return self.cache.fetch(f"{self.key}.{job}.json", lambda path: json.loads(path.read_text()))
+        wanted = self.key and self.reuse
+        return self.cache.fetch(f"{self.key}.{job}.json", _read_job) if wanted else None
 
     def __setitem__(self, job: int, result: Any) -> None:
-        self.cache.keep(f"{self.key}.{job}.json", lambda path: path.write_text(json.dumps(result)))
+        if self.key:
+            content = sealed(json.dumps(result).encode())
+            self.cache.keep(f"{self.key}.{job}.json", lambda path: path.write_bytes(content))
+
+
+def _read_job(path: Path) -> Any:
+    content = path.read_bytes()
+    return json.loads(content[:-SEAL_BYTES]) if is_intact(content) else None

@@ -33,6 +33,17 @@ def misfit_warnings(report: Report, run: Run) -> list[str]:
     ]
 
 
+def failure_warnings(run: Run) -> list[str]:
+    unknown = (
+        " Its evidence is unknown, so it may be the best model. Every ranking and probability "
+        "leaves it out, and no Bayes factor against it holds. Try another --seed."
+    )
+    return [
+        f"For {name!r}: {run.fits[name].problems[0]}{unknown * (name not in run.side_fits)}"
+        for name in run.failed
+    ]
+
+
 def numerical_warnings(report: Report, run: Run) -> list[str]:
     warnings = [
         f"The scatter of {subject} is far smaller than the stated noise. If the error bars are too "
@@ -43,16 +54,18 @@ def numerical_warnings(report: Report, run: Run) -> list[str]:
     return warnings + [
         f"The evidence for {name!r} is not reliable. {' '.join(fit.problems)}"
         for name, fit in run.fits.items()
-        if not fit.reliable and name not in run.side_fits
+        if not fit.reliable and name not in (*run.side_fits, *run.failed)
     ]
 
 
 def add_rivals(report: Report, run: Run) -> None:
     """Set each model from ``run.rival`` against the study's own, which know nothing of it."""
     for name, model in run.rivals.items():
+        if name in run.failed:
+            continue
         report.section(f"The rival {name!r}")
         data = run.bases[name].checksum
-        others = run.fits.keys() - run.rivals.keys() - run.side_fits
+        others = run.fits.keys() - run.rivals.keys() - run.side_fits - {*run.failed}
         alike = [x for x in run.fits if x in others and run.bases[x].checksum == data]
         if alike:
             best = max(alike, key=lambda other: run.fits[other].log_z)

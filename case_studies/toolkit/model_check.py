@@ -79,7 +79,7 @@ def check_model(
         score = _normal_scores(graph, name)
         scores = [score(draws, each, rng.random(new.shape)) for each in data[:2]]
         scores += [] if ordered else [score(draws, data[2], 0.5)]
-    except NotImplementedError:
+    except (NotImplementedError, TypeError, ValueError):  # some of PyMC's CDFs take only one value
         per_draw = False
         centre, spread = new.mean(axis=0), np.maximum(new.std(axis=0), 1e-12)
         scores = [(each - centre) / spread for each in data[:2]]

@@ -11,7 +11,7 @@ from typing import Any, get_type_hints
 from ...data import sha256_of
 from ..catalogue import Study
 from ..editing import study_files, write_files
-from .fingerprint import engine_checksum, versions
+from .cache import engine_checksum, versions
 from .options import flag, repeats
 from .run import Run
 

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from ...evidence import Evidence, Sensitivity, compare, leave_one_out
+from .failures import FAILED, cause_of
 from .plots import COLOURS, axis_label, new_figure
 from .report import Report
 
@@ -122,11 +123,16 @@ def _curves_figure(curves: Mapping[str, Sensitivity], prior: str) -> Figure:
 
 def add_cross_validation(report: Report, fits: Mapping[str, Evidence]) -> None:
     """Leave-one-out scores beside the evidence, or the reason why there are none."""
-    comparison = compare(fits)
-    result = leave_one_out(comparison)
+    fits = {name: fit for name, fit in fits.items() if fit.method != FAILED}
+    report.section("Cross-validation")
+    try:
+        comparison = compare(fits)
+        result = leave_one_out(comparison)
+    except Exception as error:
+        report.warn(f"The cross-validation failed, and is left out. {cause_of(error)}")
+        return
     table = result.table
     doubts = [problem for problem in result.problems if problem not in comparison.problems]
-    report.section("Cross-validation")
     if np.isnan(table["elpd_loo"].to_numpy()).all():
         report.text(f"These models have no leave-one-out (LOO) scores. {doubts[0]}")
         return

@@ -1,11 +1,11 @@
 """A study's link to the outside: it reads data, fits models and keeps files through a Run."""
 
 import hashlib
-import json
 import math
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, as_completed
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -21,8 +21,9 @@ from ...evidence import Evidence, EvidenceError, Sensitivity, load, log_evidence
 from ...evidence.remote import submit
 from ...evidence.result import Basis
 from ...inference.adapter import compile_graph, read_model
-from .cache import Cache, CachedJobs
-from .fingerprint import checksum, engine_checksum, model_checksum, versions
+from ...inference.adapter.template import checksum, model_checksum
+from .cache import Cache, CachedJobs, engine_checksum, versions
+from .failures import FAILED, cause_of, failed_fit
 from .folder import RunFolder
 from .options import SeriesOptions, TableOptions
 from .wording import with_error
@@ -42,7 +43,7 @@ class FitRecord:
     problems: tuple[str, ...]
     method: str
     n_evaluations: int
-    draws: str
+    draws: str | None
     checksum: str
     """Of the model and its data."""
 
@@ -68,7 +69,10 @@ class Run:
     data_notes: list[str] = field(default_factory=list)
     bases: dict[str, Basis] = field(default_factory=dict)
     rivals: dict[str, pm.Model] = field(default_factory=dict)
-    _keys: WeakKeyDictionary[Evidence, str] = field(default_factory=WeakKeyDictionary)
+    _origins: WeakKeyDictionary[Evidence, tuple[str | None, bool]] = field(
+        default_factory=WeakKeyDictionary
+    )
+    """Each fit's key in the cache, and whether this run made it."""
 
     def seed_for(self, purpose: str) -> int:
         """A seed that depends on the run's seed and the purpose, but not on what ran before."""
@@ -127,7 +131,8 @@ class Run:
         """The model's evidence, recorded under ``name``; ``options`` go to ``log_evidence``.
 
         An unreliable fit is announced at the top of the report, unless it is a ``side`` fit: one
-        that the answer does not rest on, which the diagnostics alone list.
+        that the answer does not rest on, which the diagnostics alone list. A fit that breaks
+        down is announced too, and comes back with the method "failed", no draws and log Z = -inf.
         """
         return self.fit_each({name: model}, side=side, **options)[name]
 
@@ -141,42 +146,54 @@ class Run:
     ) -> dict[str, Evidence]:
         """``fit`` for each model, side by side if the run has an executor."""
         own = {name: _options_for(model, options) for name, model in models.items()}
-        sums = {name: model_checksum(model) for name, model in models.items()}
-        keys = {name: self._key(name, sums[name], own[name]) for name in models}
-        fits, records, jobs = {}, {}, {}
+        graphs = {name: read_model(x, own[name]["potentials"]) for name, x in models.items()}
+        sums = {name: model_checksum(graph) for name, graph in graphs.items()}
+        keys = {
+            x: self._key(x, sums[x].digest, own[x]) if sums[x].complete else None for x in models
+        }
+        fits, jobs = {}, {}
 
         def finish(name: str, fit: Evidence) -> None:
-            records[name] = self._store(name, fit, keys[name], sums[name], fresh=name in jobs)
-            fits[name], self._keys[fit] = fit, keys[name]
+            self.fits[name] = self._store(name, fit, keys[name], sums[name].digest, name in jobs)
+            fits[name], self._origins[fit] = fit, (keys[name], name in jobs)
             self.bases[name] = fit.basis
 
         for name, model in models.items():
-            read = partial(load, model=model, potentials=own[name].get("potentials"))
-            if found := self.cache.fetch(f"{keys[name]}.nc", read):
+            read = partial(load, model=model, potentials=own[name]["potentials"])
+            if found := keys[name] and self.cache.fetch(f"{keys[name]}.nc", read):
                 finish(name, found)
             else:
                 bar, seed = self.progressbar and not self.executor, self.seed_for(name)
-                jobs[name] = partial(
-                    log_evidence, model, random_seed=seed, progressbar=bar, **own[name]
-                )
-        for name, fit in _as_finished(jobs, self.executor):
-            if fit.model is None:  # it stayed with the worker
-                fit.model = compile_graph(read_model(models[name], own[name].get("potentials")))
-            finish(name, fit)
-        self.fits |= {name: records[name] for name in models}
+                jobs[name] = partial(_fitted, model, random_seed=seed, progressbar=bar, **own[name])
+        with closing(_as_finished(jobs, self.executor)) as results:
+            for name, result in results:
+                try:
+                    fit = result()
+                    fit.model = fit.model or compile_graph(graphs[name])  # a worker keeps its own
+                except Exception as error:
+                    fit, keys[name] = failed_fit(name, graphs[name], error), None
+                finish(name, fit)
+        self.fits |= {name: self.fits.pop(name) for name in models}  # in order, however they ended
         self.side_fits.update(models if side else ())
         return {name: fits[name] for name in models}
 
-    def _key(self, purpose: str, *inputs: Any) -> str:
-        return checksum(self.seed_for(purpose), inputs, versions(), engine_checksum())
+    def _key(self, purpose: str, *inputs: Any) -> str | None:
+        """None where the inputs could not be recognised again."""
+        found = checksum(self.seed, purpose, inputs, versions(), engine_checksum())
+        return found.digest if found.complete else None
 
-    def _store(self, name: str, fit: Evidence, key: str, model: str, *, fresh: bool) -> FitRecord:
+    def _store(
+        self, name: str, fit: Evidence, key: str | None, model: str, fresh: bool
+    ) -> FitRecord:
+        if fit.method == FAILED:
+            self.say(f"{name}: {fit.problems[0]}")
+            return FitRecord(math.nan, math.nan, False, tuple(fit.problems), FAILED, 0, None, model)
         path = self.folder.new_file("draws", name, ".nc")
-        if fresh:  # first, so that a full disk under the run folder loses nothing
-            self.cache.keep(f"{key}.nc", fit.save)
-        else:
+        if not fresh:
             self.reused.append(name)
-        if self.cache.failure or not self.cache.copy_out(f"{key}.nc", path):
+        elif key:  # first, so that a full disk under the run folder loses nothing
+            self.cache.keep(f"{key}.nc", fit.save)
+        if not key or self.cache.failure or not self.cache.copy_out(f"{key}.nc", path):
             fit.save(path)
         remarks = ["unreliable"] * (not fit.reliable) + ["unchanged, so reused"] * (not fresh)
         remark = f"  ({'; '.join(remarks)})" if remarks else ""
@@ -206,25 +223,49 @@ class Run:
         """
         grid = [float(factor) for factor in (_FACTORS if factors is None else factors)]
         purpose = f"sensitivity to {variable}"
-        entry = self._key(purpose, self._keys[a], self._keys[b], grid, target_se) + ".json"
-        if curve := self.cache.fetch(entry, _read_curve):
-            return curve
+        kept = self.checkpoint(purpose, [a, b], grid, target_se)
+        if stored := kept.get(0):
+            table = pd.DataFrame(stored["table"]).set_index("factor")
+            return Sensitivity(**stored | {"table": table})
+        if FAILED in (a.method, b.method):
+            return None
         self.say(f"Varying the prior on {variable}")
         seed, executor = self.seed_for(purpose), self.executor
         try:
             curve = prior_sensitivity(
                 a, b, variable, grid, target_se=target_se, executor=executor, random_seed=seed
             )
-        except EvidenceError as error:
-            self.warnings.append(f"The sensitivity to {variable!r} was not tested. {error}")
+        except Exception as error:
+            cause = error if isinstance(error, EvidenceError) else f"It failed. {cause_of(error)}"
+            self.warnings.append(f"The sensitivity to {variable!r} was not tested. {cause}")
             return None
-        self.cache.keep(entry, partial(_write_curve, curve))
+        kept[0] = vars(curve) | {"table": curve.table.reset_index().to_dict("list")}
         return curve
 
     def checkpoint(self, purpose: str, fits: Iterable[Evidence], *settings: Any) -> CachedJobs:
-        """For work on some of this run's fits that is seeded by ``seed_for(purpose)``."""
-        keys = [self._keys[fit] for fit in fits]
-        return CachedJobs(self.cache, self._key(purpose, purpose, keys, settings))
+        """For work on some of this run's fits that is seeded by ``seed_for(purpose)``.
+
+        It is redone whenever one of those fits is.
+        """
+        fits = list(fits)
+        keys, fresh = zip(*(self._origins[fit] for fit in fits), strict=True)
+        # A run that redid a fit may have been stopped before it came to this work.
+        results = [(fit.log_z, fit.se) for fit in fits]
+        key = self._key(purpose, keys, np.array(results), settings) if all(keys) else None
+        return CachedJobs(self.cache, key, reuse=not any(fresh))
+
+    @contextmanager
+    def optional(self, subject: str) -> Iterator[None]:
+        """For a part of the report that the answer does not need. A failure becomes a warning."""
+        try:
+            yield
+        except Exception as error:
+            self.warnings.append(f"{subject} failed, and is left out. {cause_of(error)}")
+
+    @property
+    def failed(self) -> list[str]:
+        """The fits that broke down."""
+        return [name for name, fit in self.fits.items() if fit.method == FAILED]
 
     def keep_draws(self, name: str, idata: Any) -> None:
         """Save draws that did not come from ``fit``."""
@@ -243,25 +284,22 @@ def _options_for(model: pm.Model, options: Mapping[str, Any]) -> dict[str, Any]:
     return {**options, "potentials": own}
 
 
+def _fitted(model: pm.Model, **options: Any) -> Evidence:
+    fit = log_evidence(model, **options)
+    _ = fit.idata, fit.maximum  # these are made on demand, and can fail as the fit can
+    return fit
+
+
 def _as_finished(
     jobs: Mapping[str, Callable[[], Evidence]], executor: Executor | None
-) -> Iterator[tuple[str, Evidence]]:
-    """Each result as soon as it exists, so that it can be kept before anything else fails."""
+) -> Generator[tuple[str, Callable[[], Evidence]]]:
+    """A call for each result as soon as it can be had, so that it is kept before all else."""
     if executor is None:
-        yield from ((name, job()) for name, job in jobs.items())
+        yield from jobs.items()
         return
     futures = {submit(executor, job): name for name, job in jobs.items()}
     try:
-        yield from ((futures[future], future.result()) for future in as_completed(futures))
+        yield from ((futures[future], future.result) for future in as_completed(futures))
     finally:
         for future in futures:
             future.cancel()
-
-
-def _write_curve(curve: Sensitivity, path: Path) -> None:
-    path.write_text(json.dumps(vars(curve) | {"table": curve.table.reset_index().to_dict("list")}))
-
-
-def _read_curve(path: Path) -> Sensitivity:
-    stored = json.loads(path.read_text())
-    return Sensitivity(**stored | {"table": pd.DataFrame(stored["table"]).set_index("factor")})

@@ -16,7 +16,15 @@ import numpy as np
 from ...data import InputError
 from ..catalogue import Study, load_study
 from .cache import Cache
-from .diagnostics import add_diagnostics, add_rivals, misfit_warnings, none_of, numerical_warnings
+from .diagnostics import (
+    add_diagnostics,
+    add_rivals,
+    failure_warnings,
+    misfit_warnings,
+    none_of,
+    numerical_warnings,
+)
+from .failures import cause_of, is_from_engine
 from .folder import run_folder
 from .options import resolve_options
 from .page import write_page
@@ -36,6 +44,8 @@ class Outcome:
     """The contents of results.json."""
     reused: tuple[str, ...] = ()
     """The models that were unchanged since an earlier run, and so were not fitted again."""
+    answered: bool = True
+    """False if a failure left the study with no answer. The folder then holds what it finished."""
 
 
 def run_study(
@@ -62,11 +72,12 @@ def run_study(
     target = Path(out or f"runs/{_plain(study.name)}-{datetime.now():%Y%m%d-%H%M%S}")
     with run_folder(target, exact=out is not None) as folder, matplotlib.rc_context(STYLE):
         run = Run(seed, folder, say, progressbar, executor, Cache(reuse=not fresh))
-        report: Report = study.script.analyse(options, run)
+        report, answered = _analysed(study, options, run)
         add_rivals(report, run)
         provenance = record_provenance(study, given, options, run)
         misfits = misfit_warnings(report, run)
         warnings = [
+            *failure_warnings(run),
             *report.warnings,
             *dict.fromkeys(run.warnings),
             *numerical_warnings(report, run),
@@ -74,8 +85,14 @@ def run_study(
         if misfits:  # the headline gets quoted without the warnings under it
             subject = "The winner does not fit" if report.checked_model else f"{none_of(run)} fits"
             report.headline = f"{subject}, so this is not to be trusted: {report.headline}"
+        verdict: dict[str, Any] = {"fits_data": not misfits} if report.checks else {}
+        needed = [name for name in run.failed if name not in run.side_fits]
+        if needed and answered:
+            subject = f"The fit of {' and of '.join(map(repr, needed))} failed"
+            report.headline = f"{subject}, so this is not reliable: {report.headline}"
+        if run.failed or not answered:
+            verdict |= {"failed": run.failed, "reliable": answered and not needed}
         add_diagnostics(report, run)
-        verdict = {"fits_data": not misfits} if report.checks else {}
         results = _as_json(
             {
                 "format_version": FORMAT_VERSION,
@@ -94,7 +111,23 @@ def run_study(
     run.cache.trim()
     if run.cache.failure:
         say(f"{run.cache.failure} They will be fitted again next time.")
-    return Outcome(folder.final, results, tuple(run.reused))
+    return Outcome(folder.final, results, tuple(run.reused), answered)
+
+
+def _analysed(study: Study, options: Any, run: Run) -> tuple[Report, bool]:
+    """The study's report; or, if it cannot go on from a failure, one of what was finished."""
+    try:
+        return study.script.analyse(options, run), True
+    except Exception as error:
+        if isinstance(error, InputError | OSError):
+            raise
+        if run.failed:  # whatever the study then tripped on follows from that
+            cause = f"It needs the fit of {' or of '.join(map(repr, run.failed))}, which failed."
+        elif is_from_engine(error):
+            cause = f"A calculation that it needs failed. {cause_of(error)}"
+        else:
+            raise
+        return Report(f"There is no answer. {cause}", {}), False
 
 
 def _plain(name: str) -> str:

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import arviz
 import h5netcdf
 import numpy as np
 import pytest
@@ -13,14 +14,33 @@ from bayeszoo.evidence import load
 from scipy import stats
 
 RUN = Path(__file__).parent.parent / "fixtures" / "format-1"
+SEALED = RUN.parent / "fit-format-2" / "shifted.nc"
 
 
-def test_a_fit_of_format_1_opens():
-    fit, y = load(RUN / "draws" / "shifted.nc"), np.loadtxt(RUN / "source" / "simulated.txt")
+@pytest.mark.parametrize("path", [RUN / "draws" / "shifted.nc", SEALED])
+def test_a_fit_of_each_format_opens(path):
+    fit, y = load(path), np.loadtxt(RUN / "source" / "simulated.txt")
     exact = stats.multivariate_normal(np.zeros(y.size), np.eye(y.size) + 4).logpdf(y)
     assert abs(fit.log_z - exact) < 4 * fit.se + 1e-6
     draws, variance = fit.idata["posterior"]["mean"].to_numpy(), 1 / (y.size + 0.25)
     assert abs(draws.mean() - variance * y.sum()) < 4 * np.sqrt(2 * variance / draws.size)
+
+
+def test_arviz_opens_a_sealed_fit():
+    assert arviz.from_netcdf(SEALED)["posterior"].equals(load(SEALED).idata["posterior"])
+
+
+def test_damage_anywhere_is_noticed(tmp_path):
+    whole, path = SEALED.read_bytes(), tmp_path / "fit.nc"
+    starts = [*range(0, len(whole), 2048), len(whole) - 1]
+    for start in starts:
+        block = whole[start : start + 4096]
+        zeroed = whole[:start] + bytes(len(block)) + whole[start + 4096 :]
+        flipped = whole[:start] + bytes([block[0] ^ 1]) + whole[start + 1 :]
+        for content in {zeroed, flipped, whole[:start]} - {whole}:
+            path.write_bytes(content)
+            with pytest.raises(ValueError, match="is damaged"):
+                load(path)
 
 
 def test_a_run_folder_of_format_1_verifies():
