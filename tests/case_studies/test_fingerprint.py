@@ -62,9 +62,7 @@ EDITS = {
     "ends": lambda x, k: pm.Normal("z", transform=pm.distributions.transforms.Interval(0, k)),
     "start": lambda x, k: pm.Normal("z", initval=float(k)),
     "data name": lambda x, k: pm.Normal("y", x * pm.Data(f"k{k}", 3.0), observed=Y),
-    "component": lambda x, k: pm.Mixture(
-        "z", [0.5, 0.5], (pm.Normal, pm.Moyal)[k - 1].dist([x, 1])
-    ),
+    "part": lambda x, k: pm.Mixture("z", [0.5, 0.5], (pm.Normal, pm.Moyal)[k - 1].dist([x, 1])),
     "scan": lambda x, k: pm.Normal("y", summed(x, k), observed=Y),
 }
 
