@@ -7,11 +7,13 @@ from itertools import pairwise
 
 import numpy as np
 
+from .cells import Kind, kind_of
 from .errors import InputError
 from .parts import Choice
 from .scans import is_even, reads_across, scan_starts
 from .table import Column, Table
 
+_MOST_CELLS_WRAPPED = 500_000  # far past any study's limit on points, and slow to examine
 _ERROR_BAR = re.compile(
     r"(y[ _]?)?(sigma|sd|std|stdev|se|err|errors?|unc|uncertainty)([ _]?y)?( *[\[(].*)?|dy|ey",
     re.IGNORECASE,
@@ -98,8 +100,11 @@ def read_series(
     last = str(columns[-1]).strip() if columns else ""
     if columns and len(columns) == 2 and last.endswith("+") and last not in table.names:
         table, columns = _unwrapped(table, columns[0], last[:-1]), [1, 2]
-    else:
-        _refuse_wrapped(table)
+    elif fault := _wrapping(table):
+        doubt = f"Each row of {table.origin} seems to hold {fault}."
+        if not all(table.header[1:]):
+            raise InputError(f"{doubt} If the columns are separate, add a line that names each.")
+        table = replace(table, notes=(*table.notes, f"{doubt} Went by its header instead."))
     names = [table.name_of(column) for column in columns or _evident_columns(table)]
     table = _one_scan(table, names[0], choice, replicates)
     selection = table.select(names)
@@ -126,10 +131,12 @@ def _one_scan(table: Table, x_name: str, choice: Choice, replicates: bool) -> Ta
     x = np.array(table.numbers(x_name))
     known = np.flatnonzero(~np.isnan(x))
     starts = [0, *known[scan_starts(x[known])[1:]]]
-    parted = any(table.lines[start] > table.lines[start - 1] + 1 for start in starts[1:])
+    gaps = np.diff(table.lines)  # more than one throughout, if rows take several lines
+    parted = starts[1:] and (gaps[np.subtract(starts[1:], 1)] > np.median(gaps)).any()
     if len(starts) == 1 or (replicates and not parted and not choice.steps):
         choice.require_spent(table.origin)
-        return table
+        pooled = f"Pooled {len(starts)} passes over {x_name!r}, as replicates; see --sheet."
+        return replace(table, notes=table.notes + (pooled,) * (len(starts) > 1))
     scans = [slice(*limits) for limits in pairwise([*starts, x.size])]
     spans = [f"lines {table.lines[each.start]} to {table.lines[each.stop - 1]}" for each in scans]
     if choice.taken.casefold().endswith("all:"):  # the tables that were pooled are these scans
@@ -156,14 +163,16 @@ def _block(table: Table) -> np.ndarray:
     return np.transpose([filled.numbers(name) for name in table.names])
 
 
-def _refuse_wrapped(table: Table) -> None:
-    """Stop if the rows hold successive points. A header that names each column says they do not."""
-    if len(table.header) < 3 or all(table.header[1:]):
-        return
+def _wrapping(table: Table) -> str | None:
+    """What the rows hold, and the remedy, if they seem to hold successive points."""
+    if len(table.header) < 3 or len(table.rows) * len(table.header) > _MOST_CELLS_WRAPPED:
+        return None
     try:
-        block = _block(table)
+        # Some formats close their last row with a mark.
+        last = tuple("" if kind_of(cell) is Kind.TEXT else cell for cell in table.rows[-1])
+        block = _block(replace(table, rows=[*table.rows[:-1], last]))
     except InputError:  # there are words among the columns
-        return
+        return None
     complete = ~np.isnan(block).any(axis=1)
     ragged, block = not complete[-1] and all(complete[:-1]), block[complete]
     steps = np.diff(block[:, 0])
@@ -171,17 +180,12 @@ def _refuse_wrapped(table: Table) -> None:
         steps.size > 8 and np.mean(np.isclose(steps, np.median(steps))) > 0.9
     )
     if even and reads_across(block[:, 1:], ragged and block.shape[1] > 4):
-        fault = "one x and several successive values of y. Read them all with --columns 1,2+"
-    elif block.shape[1] % 2 == 0 and len(block) > 3 and is_even(block[:, ::2].ravel()):
-        fault = "several successive pairs of x and y. Save them as two columns"
-    elif block.shape[1] > 4 and not _is_ordered(block[:, 0]) and reads_across(block, ragged):
-        fault = "successive values of y, and no x. Export the scan as two columns, x and y"
-    else:
-        return
-    raise InputError(
-        f"Each row of {table.origin} seems to hold {fault}. If the columns are separate "
-        "quantities, add a line that names each."
-    )
+        return "one x and several successive values of y. Read them all with --columns 1,2+"
+    if block.shape[1] % 2 == 0 and len(block) > 3 and is_even(block[:, ::2].ravel()):
+        return "several successive pairs of x and y. Save them as two columns"
+    if block.shape[1] > 4 and not _is_ordered(block[:, 0]) and reads_across(block, ragged):
+        return "successive values of y, and no x. Export the scan as two columns, x and y"
+    return None
 
 
 def _unwrapped(table: Table, x_column: Column, first_y: Column) -> Table:

@@ -64,6 +64,8 @@ def test_one_scan_may_be_shuffled_interrupted_mistyped_or_in_two_parts(read):
 
 def test_replicates_are_pooled_unless_a_line_parts_them(read):
     assert read(text(FIRST) + text(SECOND), replicates=True).x.size == 24
+    noted = (text(FIRST) + text(SECOND)).replace("\n", ' "two\nlines"\n')
+    assert read(noted, replicates=True).x.size == 24
     with pytest.raises(InputError, match="2 scans"):
         read(text(FIRST) + "# other sample\n" + text(SECOND), replicates=True)
 
@@ -87,10 +89,18 @@ def test_successive_values_in_a_row_are_read_whole_or_not_at_all(read, header, w
     np.testing.assert_allclose([series.x, series.y], [x, y])
 
 
+def test_a_header_that_names_every_column_is_believed_with_a_note(read):
+    x, y = pattern(400, 0.2)
+    series = read("x a b c d\n" + text(np.c_[x[::4], y.reshape(-1, 4)]), ["x", "a"])
+    assert series.x.size == 100 and "1,2+" in series.notes[-1]
+
+
 def test_rows_without_x_and_rows_of_pairs_are_refused(read):
     x, y = pattern(400, 0.2)
     with pytest.raises(InputError, match="and no x"):
         read("10 0.02 17.98\n" + text(y.reshape(-1, 10)), [1, 2])
+    with pytest.raises(InputError, match="and no x"):
+        read("RawScan\n" + text(y.reshape(-1, 8)).replace(" ", ",") + "98,103,/\n", [1, 2])
     with pytest.raises(InputError, match="pairs of x and y"):
         read(text(np.c_[x, y].reshape(-1, 8)), [1, 2])
 
