@@ -14,13 +14,20 @@ import pytensor.tensor as pt
 type Role = Literal["prior", "likelihood", "shared_improper"]
 
 
+def marks_of(variable: Any) -> Any:
+    """The tag that the variable had when it was marked."""
+    return getattr(getattr(variable.owner, "tag", None), "bayeszoo_marks", variable.tag)
+
+
 def role_of(variable: Any) -> Role | None:
     """The mark on a variable of a model, if it has one."""
-    return getattr(variable.tag, "bayeszoo_role", None)
+    return getattr(marks_of(variable), "bayeszoo_role", None)
 
 
 def _marked(variable: Any, role: Role) -> Any:
     variable.tag.bayeszoo_role = role
+    # PyMC's model transforms rebuild a variable without its tag, but keep that of its node.
+    variable.owner.tag.bayeszoo_marks = variable.tag
     return variable
 
 

@@ -7,22 +7,20 @@ from typing import Any, Literal
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.simulator import SimulatorRV
 from pymc.distributions.transforms import ChainedTransform, _default_transform
 from pytensor.graph import Apply, ancestors, rewrite_graph
 from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorType
 from pytensor.tensor.elemwise import DimShuffle
 
-from ...declare import Interval, interval_of, role_of
+from ...declare import Interval, role_of
 from ...declare.intervals import unnamed
+from ...declare.marks import marks_of
 from ..errors import EvidenceError
+from .observations import refuse_broadcast, refuse_minibatches
 
 type Potentials = Mapping[str, Literal["prior", "likelihood"]]
-
-_NO_DENSITY = {
-    "SimulatorRV": "is a pm.Simulator, which has no likelihood. Write its density",
-    "MinibatchRandomVariable": "is fitted to minibatches. Pass all the data, without total_size",
-}
 
 
 @dataclass(frozen=True)
@@ -222,9 +220,12 @@ def read_model(
     if model is not None and not isinstance(model, pm.Model):
         raise TypeError(f"Expected a pm.Model, not {type(model).__name__}.")
     source: Any = pm.modelcontext(model)
+    refuse_minibatches(source)
     for variable in source.basic_RVs:
-        for family in _NO_DENSITY.keys() & {x.__name__ for x in type(variable.owner.op).__mro__}:
-            raise EvidenceError(f"'{variable.name}' {_NO_DENSITY[family]}.")
+        if isinstance(variable.owner.op, SimulatorRV):
+            raise EvidenceError(
+                f"'{variable.name}' is a pm.Simulator, which has no likelihood. Write its density."
+            )
     roles = _roles(source, dict(potentials or {}), roles_matter)
     graph = ModelGraph(
         free={x.name: x for x in source.free_RVs},
@@ -254,10 +255,17 @@ def read_model(
             source.rvs_to_transforms[x] is None and default_transform(x) is not None
             for x in source.free_RVs
         ),
-        intervals={t.name: mark for t in source.potentials if (mark := interval_of(t))},
+        intervals={
+            t.name: mark
+            for t in source.potentials
+            if (mark := getattr(marks_of(t), "bayeszoo_interval", None))
+        },
     )
     _check_intervals(graph)
     graph = _without_point_masses(_parents_first(_in_plain_tensors(graph)))
+    for name, y in graph.observed.items():
+        others = [x for x in (*graph.free.values(), *graph.observed.values()) if x is not y]
+        refuse_broadcast(name, y, graph.observations[name], others)
     return graph.integrated() if integrate else graph
 
 
