@@ -13,12 +13,13 @@ import pymc as pm
 from ..inference import EvidenceError
 from ..inference.adapter import ModelGraph
 from ..inference.adapter.edits import pointwise_likelihood, with_weighted_observations
-from ..inference.draws import pooled_values
-from ..inference.monitor import Seed, entropy_of
+from ..inference.monitor import Seed, entropy_of, in_time, time_limited
 from .api import refit
 from .ratio import fit_all, problems_of
 from .remote import Checkpoint, run_all
-from .result import Evidence, Tabled, with_error
+from .result import Estimate, Evidence, Tabled, with_error
+
+_NOT_REACHED = np.nan, np.nan, ["The time limit came before this fit ended. Allow more time."]
 
 
 @dataclass(repr=False, eq=False)
@@ -41,7 +42,7 @@ class Accumulation(Tabled):
 def _shapes(name: str, fit: Evidence) -> dict[str, tuple[int, ...]]:
     """Of each observed variable's log density, whose first axis runs over the observations."""
     model = fit.compiled()
-    values = {variable: x[:1] for variable, x in pooled_values(model, fit.idata)[0].items()}
+    values = model.values(np.zeros((1, model.dimension)), np.random.default_rng(0))
     shapes = {
         variable: x.shape[1:] for variable, x in pointwise_likelihood(model, values, 1).items()
     }
@@ -66,6 +67,7 @@ def _after(
     return float(fit.log_z), float(fit.se), fit.problems
 
 
+@time_limited
 def accumulate(
     model_a: pm.Model | Evidence,
     model_b: pm.Model | Evidence,
@@ -98,26 +100,35 @@ def accumulate(
     grid = np.unique(sizes)
     if grid.dtype.kind != "i" or grid[0] < 1 or grid[-1] > rows:
         raise ValueError(f"sizes must be whole numbers from 1 to {rows}.")
+    graphs = [fit.compiled().frozen_graph() for fit in fits.values()]
+    cases = [(int(size), side) for size in grid for side in (0, 1)]
     jobs = [
-        partial(_after, int(size), graph, own, each, [*entropy, 1, side, int(size)])
-        for side, (graph, own) in enumerate(
-            zip((x.compiled().frozen_graph() for x in fits.values()), shapes, strict=True)
-        )
-        for size in grid
+        partial(_after, size, graphs[side], shapes[side], each, [*entropy, 1, side, size])
+        for size, side in cases
     ]
-    log_z, errors, doubts = zip(*run_all(jobs, executor, None, checkpoint), strict=True)
-    log_z, errors = np.reshape([log_z, errors], (2, 2, -1))
+    found = run_all([partial(in_time, job) for job in jobs], executor, None, checkpoint)
+    for i, (name, whole) in enumerate(fits.items() if grid[-1] == rows else (), -2):
+        log_z, se, problems = found[i] or (whole.log_z, whole.se, whole.problems)
+        if Estimate(log_z, se).distance(Estimate(whole.log_z, whole.se), each / 2) > 4:
+            problems = [
+                *problems,
+                f"Two fits of {name} gave {with_error(log_z, se)} and "
+                f"{with_error(whole.log_z, whole.se)}, so one missed part of the posterior.",
+            ]
+        found[i] = log_z, se, problems
+    log_z, errors, doubts = zip(*(x or _NOT_REACHED for x in found), strict=True)
+    log_z, errors = (np.reshape(x, (-1, 2)).T for x in (log_z, errors))
     table = pd.DataFrame(
         {
             "log_bf": log_z[0] - log_z[1],
             "se": np.hypot(*errors),
-            "reliable": np.reshape([not x for x in doubts], (2, -1)).all(axis=0),
+            "reliable": np.reshape([not x for x in doubts], (-1, 2)).all(axis=1),
         },
         index=pd.Index(grid, name="observations"),
     )
-    own = [
-        f"After {size} rows: {x}"
-        for size, found in zip([*grid, *grid], doubts, strict=True)
-        for x in found
-    ]
+    sizes_with: dict[str, dict[int, None]] = {}
+    for (size, _), problems in zip(cases, doubts, strict=True):
+        for problem in problems:
+            sizes_with.setdefault(problem, {})[size] = None
+    own = [f"After {', '.join(map(str, at))} rows: {problem}" for problem, at in sizes_with.items()]
     return Accumulation(table, problems_of(fits) + own)

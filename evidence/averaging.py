@@ -42,7 +42,7 @@ def _mixed(
             parts.append(own.assign_coords(model=("draw", [str(name)] * count)))
     pooled = xr.concat(parts, "draw", data_vars="all", join="outer", **join)
     pooled = pooled.isel(draw=rng.permutation(draws)).assign_coords(draw=np.arange(draws))
-    return pooled.expand_dims(chain=[0])
+    return pooled.expand_dims(chain=[0]).assign_attrs(problems="\n".join(comparison.problems))
 
 
 def _end_to_end(group: Any) -> xr.Dataset:

@@ -6,7 +6,7 @@ model given probability p made the data in a share p of the cases. The same simu
 often this design would give decisive or misleading evidence.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,7 +22,7 @@ from ..inference import EvidenceError
 from ..inference.adapter import CompiledModel, ModelGraph, Potentials, compile_graph, read_model
 from ..inference.adapter.edits import simulated_observations, with_observations
 from ..inference.draws import pooled_values
-from ..inference.monitor import Seed, entropy_of, monitored, stream
+from ..inference.monitor import Seed, entropy_of, in_time, monitored, stream, time_limited
 from .api import refit
 from .comparison import Prior, prior_probabilities
 from .ratio import comparability_problems, potentials_of
@@ -42,6 +42,7 @@ class Calibration(Tabled):
     truth: pd.Series
     p_value: float
     problems: list[str]
+    notes: Sequence[str] = ()
 
     @property
     def calibrated(self) -> bool:
@@ -57,14 +58,17 @@ class Calibration(Tabled):
         )
 
     def _headline(self) -> str:
+        if not len(self.truth):
+            return "No simulation was finished"
         verdict = "No sign of miscalibration" if self.calibrated else "Miscalibrated"
         return f"{verdict} in {len(self.truth)} simulations (p = {self.p_value:.2g})"
 
 
 def _simulate(
     name: Any, model: CompiledModel, count: int, entropy: list[int]
-) -> list[dict[str, NDArray]]:
-    graph, rng = model.frozen_graph(), stream(entropy, 0)
+) -> tuple[list[dict[str, NDArray]], list[str]]:
+    """The data sets, and any doubt that they come from the prior."""
+    graph, rng, problems = model.frozen_graph(), stream(entropy, 0), []
     if graph.likelihood_terms or graph.shared_improper or not graph.observed:
         cause = (
             "an improper prior"
@@ -74,6 +78,7 @@ def _simulate(
         raise EvidenceError(f"'{name}' has {cause}, so data cannot be simulated from it.")
     if graph.prior_terms or any(chart.draw is None for chart in model.structure.charts.values()):
         prior = refit(graph.prior_of(graph.free), 0.1, entropy)
+        problems = [f"In drawing from the prior of '{name}': {x}" for x in prior.problems]
         pooled, size = pooled_values(prior.compiled(), prior.idata)
         rows = rng.choice(size, count, replace=count > size)
         values = {variable: x[rows] for variable, x in pooled.items()}
@@ -84,12 +89,13 @@ def _simulate(
         data = simulated_observations(model, values, count, rng)
     except (NotImplementedError, ValueError) as error:
         raise EvidenceError(f"Data cannot be simulated from '{name}': {error}") from error
-    return [{variable: x[i] for variable, x in data.items()} for i in range(count)]
+    return [{variable: x[i] for variable, x in data.items()} for i in range(count)], problems
 
 
 def _fit_each(
     graphs: list[ModelGraph], cases: list[tuple[dict[str, NDArray], list[int]]], target_se: float
-) -> list[list[tuple[float, bool]]]:
+) -> list[list[tuple[float, str]]]:
+    """Each model's log evidence for each case, and the first problem of that fit."""
     fits = [
         [
             refit(with_observations(graph, data), target_se, [*seed, k])
@@ -98,7 +104,10 @@ def _fit_each(
         for data, seed in cases
     ]
     # Data that another model made may be impossible under this one, which is no failure.
-    return [[(float(x.log_z), bool(x.reliable or x.log_z == -np.inf)) for x in row] for row in fits]
+    return [
+        [(float(x.log_z), "".join(x.problems[:1]) if x.log_z > -np.inf else "") for x in row]
+        for row in fits
+    ]
 
 
 def _p_value(probabilities: NDArray, outcomes: NDArray, rng: np.random.Generator) -> float:
@@ -114,6 +123,7 @@ def _p_value(probabilities: NDArray, outcomes: NDArray, rng: np.random.Generator
     return float(min(1.0, min(tails) * len(tails)))
 
 
+@time_limited
 def calibrate(
     models: Mapping[Any, pm.Model | Evidence],
     simulations: int = 200,
@@ -124,6 +134,7 @@ def calibrate(
     potentials: Potentials | None = None,
     executor: Executor | None = None,
     checkpoint: Checkpoint | None = None,
+    time_limit: float | None = None,
     random_seed: Seed = None,
     progressbar: bool = True,
 ) -> Calibration:
@@ -151,42 +162,51 @@ def calibrate(
             "The models must give their observed variables the same names and shapes."
         )
     truth = np.sort(stream(entropy, 0).choice(len(names), simulations, p=weights))
-    data = [
-        one
-        for k, (name, model) in enumerate(zip(names, compiled, strict=True))
-        for one in _simulate(name, model, max(1, int((truth == k).sum())), [*entropy, 1, k])[
-            : (truth == k).sum()
-        ]
-    ]
+    data, problems = [], []
+    for k, count in enumerate(np.bincount(truth, minlength=len(names)).tolist()):
+        made, doubts = _simulate(names[k], compiled[k], max(1, count), [*entropy, 1, k])
+        data, problems = data + made[:count], problems + doubts
     cases = [(one, [*entropy, 2, i]) for i, one in enumerate(data)]
     graphs = [replace(model.frozen_graph(), deterministics={}) for model in compiled]
-    starts = range(0, simulations, _SIMULATIONS_IN_A_JOB)
+    # Each job has data from every model, so those that a time limit allows are a fair sample.
+    stride = -(-simulations // _SIMULATIONS_IN_A_JOB)
     jobs = [
-        partial(_fit_each, graphs, cases[i : i + _SIMULATIONS_IN_A_JOB], target_se) for i in starts
+        partial(in_time, partial(_fit_each, graphs, cases[i::stride], target_se))
+        for i in range(stride)
     ]
     with monitored(progressbar) as monitor:
         results = run_all(jobs, executor, partial(monitor.report, "Calibrating"), checkpoint)
-    log_z, reliable = np.concatenate(results).transpose(2, 0, 1)
+    done = [i for i in range(simulations) if results[i % stride]]
+    truth, rows = truth[done], [(results[i % stride] or [])[i // stride] for i in done]
+    log_z = np.reshape([[value for value, _ in row] for row in rows], (-1, len(names)))
+    if len(done) < simulations:
+        problems.append(
+            f"The time limit allowed {len(done)} of the {simulations} simulations. Allow more time."
+        )
     with np.errstate(divide="ignore"):
         probabilities = special.softmax(log_z + np.log(weights), axis=1)
     if np.isnan(probabilities).any():
         raise EvidenceError("A model gave its own simulated data no evidence. Check its density.")
     outcomes = truth[:, None] == np.arange(len(names))
-    p_value = _p_value(probabilities, outcomes, stream(entropy, 3))
-    problems = []
+    p_value = _p_value(probabilities, outcomes, stream(entropy, 3)) if done else np.nan
     if p_value <= _FALSE_ALARMS:
         problems.append(
             "The probabilities do not match how often each model made the data. Check that every "
             "density is normalised, and that it describes what its random method draws."
         )
-    if (share := 1 - reliable.all(axis=1).mean()) > 0.05:
-        problems.append(f"{share:.0%} of the simulations had an unreliable fit. Narrow the priors.")
+    notes = []
+    if doubts := [first for row in rows if (first := next((x for _, x in row if x), ""))]:
+        (problems if len(doubts) > 0.05 * len(done) else notes).append(
+            f"{len(doubts)} of the {len(done)} simulations had an unreliable fit. In the first: "
+            f"{doubts[0]}"
+        )
     return Calibration(
         _design_table(names, truth, log_z, probabilities, decisive),
         pd.DataFrame(probabilities, columns=pd.Index(names, tupleize_cols=False)),
         pd.Series([names[k] for k in truth]),
         p_value,
         problems,
+        notes,
     )
 
 
@@ -201,5 +221,5 @@ def _design_table(
     table = pd.DataFrame(cases.groupby(truth).mean()).reindex(range(len(names)))
     table.insert(0, "simulations", np.bincount(truth, minlength=len(names)))
     table["se"] = np.sqrt(table["decisive"] * (1 - table["decisive"]) / table["simulations"])
-    table["mean_probability"] = probabilities.mean(axis=0)
+    table["mean_probability"] = pd.DataFrame(probabilities).mean()
     return table.set_axis(pd.Index(names, name="true model", tupleize_cols=False))

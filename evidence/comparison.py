@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from ..inference import EvidenceError
-from ..inference.monitor import Seed
+from ..inference.monitor import Seed, in_time, time_limited
 from .ratio import BayesFactor, fit_all, from_log, problems_of, ratio_of
+from .remote import run_sharing_time
 from .result import Evidence, Tabled
 
 type Prior = Mapping[Any, float] | Sequence[float] | None
@@ -77,8 +79,10 @@ def _probability_errors(log_posterior: NDArray, errors: NDArray) -> NDArray:
 
 def _criteria(name: Any, fit: Evidence) -> tuple[dict[str, float], list[str]]:
     """AIC = 2k - 2 log L and BIC = k log N - 2 log L, at the maximum of the likelihood."""
-    maximum, basis = fit.maximum, fit.basis
     row = dict.fromkeys(["aic", "bic", "k", "n", "log_l_max", "log_occam"], np.nan)
+    if "maximum" not in vars(fit) and not in_time(lambda: [fit.maximum]):
+        return row, [f"'{name}' has no AIC, BIC or Occam factor, since the time limit came first."]
+    maximum, basis = fit.maximum, fit.basis
     if maximum is None:
         cause = "its likelihood is zero" if fit.log_z == -np.inf else "it has too many unknowns"
         return row, [f"'{name}' has no AIC or BIC, since {cause}."]
@@ -93,6 +97,7 @@ def _criteria(name: Any, fit: Evidence) -> tuple[dict[str, float], list[str]]:
     return row, [unknown] if np.isnan(row["n"]) else []
 
 
+@time_limited
 def compare(
     models: Mapping[Any, pm.Model | Evidence],
     prior: Prior = None,
@@ -104,7 +109,8 @@ def compare(
     """Compare named models, or finished fits, of the same data.
 
     ``prior`` holds their prior probabilities, equal by default. An ``executor``, such as a Dask
-    client, fits the models side by side. The other ``options`` are those of ``log_evidence``.
+    client, fits the models side by side. The other ``options`` are those of ``log_evidence``, but
+    ``time_limit`` is for the whole call.
     """
     if not isinstance(models, Mapping) or not models:
         raise TypeError("compare takes a dict of one or more named models or fits.")
@@ -120,7 +126,8 @@ def compare(
     if not np.isfinite(log_posterior).any():
         raise EvidenceError("The data are impossible under every model.")
     log_posterior -= np.logaddexp.reduce(log_posterior)
-    rows, notes = zip(*(_criteria(name, fit) for name, fit in fits.items()), strict=True)
+    criteria = run_sharing_time([partial(_criteria, *item) for item in fits.items()], None)
+    rows, notes = zip(*criteria, strict=True)
     table = pd.DataFrame(
         {
             "log_z": log_z,

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,13 @@ import xarray as xr
 from ..inference.adapter import CompiledModel
 from ..inference.adapter.edits import pointwise_likelihood
 from ..inference.draws import pooled_values
+from ..inference.monitor import in_time, time_limited, until_expired
 from .comparison import Comparison
+from .remote import run_sharing_time
 from .result import Evidence, Tabled
 
 _MOST_NUMBERS = 50_000_000
+_BATCH = 1000  # observations, between looks at the clock
 WHY_THEY_DIFFER = (
     "The evidence scores how well the prior predicted all the data, and LOO how well the rest "
     "predict each point, so a needlessly wide prior costs evidence and hardly affects LOO."
@@ -50,6 +54,7 @@ def _has_moving_support(model: CompiledModel, values: dict[str, Any]) -> bool:
         return False
     rng = np.random.default_rng(0)
     points = model.points_of({name: x[:200] for name, x in values.items()}, rng)
+    points = points[np.isfinite(points).all(axis=1)]
     wider = points + 2 * (points - points.mean(axis=0))
     terms = model.terms(wider)
     return bool((np.isfinite(terms.prior) & (terms.likelihood == -np.inf)).any())
@@ -73,25 +78,32 @@ def _scores(fit: Evidence) -> tuple[Any, float] | str:
     pointwise = np.hstack([part.reshape(count, -1) for part in parts])
     if pointwise.shape[1] < 2:
         return "its data form a single observation"
-    scores, varies = pointwise[0].copy(), np.ptp(pointwise, axis=0) > 0
-    if not varies.any():
+    scores, shape = pointwise[0].copy(), -np.inf
+    varying = np.flatnonzero(np.ptp(pointwise, axis=0) > 0)
+    if not len(varying):
         return scores, 0.0
-    group = xr.Dataset({"y": (["chain", "draw", "row"], pointwise[None][..., varies])})
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the Pareto shape is reported below
-        try:
-            result: Any = loo(
-                xr.DataTree.from_dict({"log_likelihood": group}), pointwise=True, reff=0.7
-            )
-        except ValueError as error:
-            return f"ArviZ cannot smooth its weights ({error})"
-    scores[varies] = result.elpd_i.values
-    return scores, float(result.pareto_k.max())
+    for rows in until_expired(np.array_split(varying, 1 + len(varying) // _BATCH)):
+        group = xr.Dataset({"y": (["chain", "draw", "row"], pointwise[None][..., rows])})
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the Pareto shape is reported below
+            try:
+                result: Any = loo(
+                    xr.DataTree.from_dict({"log_likelihood": group}), pointwise=True, reff=0.7
+                )
+            except ValueError as error:
+                return f"ArviZ cannot smooth its weights ({error})"
+        scores[rows], shape = result.elpd_i.values, max(shape, float(result.pareto_k.max()))
+    return scores, shape
 
 
-def leave_one_out(comparison: Comparison) -> CrossValidation:
+@time_limited
+def leave_one_out(comparison: Comparison, *, time_limit: float | None = None) -> CrossValidation:
     """PSIS-LOO for each model of a comparison, from the draws that its fit already has."""
-    found = {name: _scores(fit) for name, fit in comparison.fits.items()}
+    jobs = [partial(in_time, partial(_scores, fit)) for fit in comparison.fits.values()]
+    found = {
+        name: scores or "the time limit came first"
+        for name, scores in zip(comparison.fits, run_sharing_time(jobs, None), strict=True)
+    }
     problems = [
         f"'{name}' has no LOO, since {x}." for name, x in found.items() if isinstance(x, str)
     ]

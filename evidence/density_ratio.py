@@ -28,7 +28,16 @@ from ..inference.adapter import CompiledModel, Potentials, compile_graph, read_m
 from ..inference.draws import points_of_trace
 from ..inference.gaussian import fit_gaussian
 from ..inference.mixture import Mixture, log_sum_exp
-from ..inference.monitor import Monitor, Seed, entropy_of, monitored, stream, time_limited
+from ..inference.monitor import (
+    Monitor,
+    Seed,
+    entropy_of,
+    in_time,
+    monitored,
+    stream,
+    time_limited,
+    until_expired,
+)
 from ..inference.moves import Level
 from ..inference.population import Population
 from ..inference.target import Meter, Target
@@ -37,7 +46,8 @@ from .bridge import importance, pareto_shape
 from .nulls import Held, null_graph, read_null
 from .ratio import BayesFactor, comparability_problems, potentials_of, ratio_of
 from .refine import refine
-from .result import Basis, Estimate, Evidence
+from .remote import run_sharing_time
+from .result import Basis, Estimate, Evidence, with_error
 from .tempered import MOST_WORK, by_tempering
 from .trace import from_trace
 
@@ -82,44 +92,54 @@ def savage_dickey(
         raise EvidenceError("fit= is of another model, other priors or other data. Leave it out.")
     each = target_se / np.sqrt(2)
     with monitored(progressbar) as monitor:
+
+        def fit_of(side: int) -> Evidence:
+            estimator = by_tempering if side or idata is None else from_trace(idata)
+            own = Monitor(bar=monitor.bar)
+            return evidence_of((graph, reduced)[side], estimator, each, [*entropy, side], own)
+
         if fit is None or fit.method == "laplace" or fit.se > 1.5 * target_se:
-            estimator = by_tempering if idata is None else from_trace(idata)
-            fit = evidence_of(graph, estimator, each, [*entropy, 0], monitor)
-        alone = evidence_of(reduced, by_tempering, each, [*entropy, 1], monitor)
+            alone, fit = run_sharing_time([partial(fit_of, 1), partial(fit_of, 0)], None)
+        else:
+            alone = fit_of(1)
         separate = ratio_of({"the full model": fit, "the null": alone})
         estimates = {"separate fits": Estimate(separate.log_bf, separate.se)}
-        if not full.dimension or not np.isfinite(separate.log_bf) or monitor.expired:
+        if not full.dimension or not np.isfinite(separate.log_bf):
             return replace(separate, estimates=estimates)
-        rng = stream(entropy, 2)
-        points = points_of_trace(full, fit.idata, rng).reshape(-1, full.dimension)
-        masses = [x.diagnostics["log_prior_mass"] for x in (fit, alone)]
-        average = partial(_averaged, full, compile_graph(reduced), held, rng=rng)
-        # Where the model is costly, a few draws first show whether all of them would do.
-        stride = _PILOT_STRIDE if full.cost > _COSTLY else 1
-        averaged, shape = average(points[::stride])
-        if stride > 1 and averaged is not None and averaged.se <= target_se * np.sqrt(stride):
-            averaged, shape = average(points)
-        if averaged is not None:
-            estimates["averaged"] = Estimate(averaged.log_z - masses[0] + masses[1], averaged.se)
-        usable = ["averaged"] if averaged and shape < 0.5 and averaged.se <= target_se else []
-        if not usable and null_model is None and masses == [0, 0]:
-            estimates |= _bridged(full, held, points, fit, each, entropy, monitor)
-            usable = ["bridged"] if "bridged" in estimates else []
+
+        def ratios(fit: Evidence = fit) -> list[str]:
+            """Add to the estimates, and name the one that is precise enough, if any is."""
+            rng = stream(entropy, 2)
+            points = points_of_trace(full, fit.idata, rng).reshape(-1, full.dimension)
+            points = points[np.isfinite(points).all(axis=1)]  # a draw on a bound has no coordinates
+            masses = [x.diagnostics["log_prior_mass"] for x in (fit, alone)]
+            average = partial(_averaged, full, compile_graph(reduced), held, rng=rng)
+            # Where the model is costly, a few draws first show whether all of them would do.
+            stride = _PILOT_STRIDE if full.cost > _COSTLY else 1
+            averaged, shape = average(points[::stride])
+            if stride > 1 and averaged is not None and averaged.se <= target_se * np.sqrt(stride):
+                averaged, shape = average(points)
+            if averaged is not None:
+                log_bf = averaged.log_z - masses[0] + masses[1]
+                estimates["averaged"] = Estimate(log_bf, averaged.se)
+                if shape < 0.5 and averaged.se <= target_se:
+                    return ["averaged"]
+            if null_model is None and masses == [0, 0]:
+                estimates.update(_bridged(full, held, points, fit, each, entropy, monitor))
+            return ["bridged"] if "bridged" in estimates else []
+
+        usable = in_time(ratios)
+    apart = estimates["separate fits"]
     if path := estimates.get("path"):
         # Its weights cannot show how far the particles lag behind.
-        lag = path.log_z - separate.log_bf
-        estimates["path"] = Estimate(path.log_z, float(np.hypot(path.se, lag)))
+        estimates["path"] = Estimate(path.log_z, float(np.hypot(path.se, path.log_z - apart.log_z)))
+    problems = separate.problems + _contradictions(estimates, usable or [], each / 4)
+    if usable is None:
+        problems.append("The time limit came before the density ratio was found. Allow more time.")
     # Only a run from the null's own prior can find the modes that the full posterior is far from.
-    usable = [x for x in usable if estimates[x].distance(estimates["separate fits"], each / 4) < 3]
-    name = usable[0] if usable else "separate fits"
+    agreeing = [x for x in usable or () if estimates[x].distance(apart, each / 4) < 3]
+    name = agreeing[0] if agreeing else "separate fits"
     log_bf, se = estimates[name]
-    problems = separate.problems
-    if "bridged" in estimates and estimates["bridged"].log_z < log_bf - 0.1 - 4 * se:
-        problems = [
-            *problems,
-            "The path to the null found a mode that its own fit missed. "
-            "Use bayes_factor with a smaller target_se.",
-        ]
     return replace(
         separate,
         log_bf=log_bf,
@@ -128,6 +148,24 @@ def savage_dickey(
         estimates=estimates,
         problems=problems,
     )
+
+
+def _contradictions(estimates: dict[str, Estimate], usable: list[str], floor: float) -> list[str]:
+    """Even an imprecise mean is seldom far too high, so its evidence for the null counts too."""
+    apart = estimates["separate fits"]
+    return [
+        f"The {name} density ratio gives {with_error(*found)} and separate fits give "
+        f"{with_error(*apart)}, so "
+        + (
+            "the fit of the null missed a mode. "
+            if found.log_z < apart.log_z
+            else "the null has a mode where the full model's fit has no draws, which may have "
+            "missed it. "
+        )
+        + "Use bayes_factor with a smaller target_se."
+        for name, found in estimates.items()
+        if found.distance(apart, floor) > 4 and (name in usable or found.log_z < apart.log_z - 0.1)
+    ]
 
 
 def _averaged(
@@ -181,7 +219,7 @@ def _integrated(
     """The log integral over ``columns`` at each point, by importance sampling about ``centres``."""
     proposal = Mixture((fit_gaussian(sample),), np.ones(1), 8.0)
     log_weights, moved = [], points.copy()
-    for draw in range(_INNER_DRAWS):
+    for draw in until_expired(range(_INNER_DRAWS)):
         offsets = first if draw == 0 and first is not None else proposal.draw(len(points), rng)
         moved[:, columns] = centres + offsets
         log_weights.append(target.evaluate(moved).log_density - proposal.log_density(offsets))

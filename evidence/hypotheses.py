@@ -9,7 +9,7 @@ import ast
 import operator
 import re
 from collections.abc import Callable, Mapping
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Literal
 
 import numpy as np
@@ -18,10 +18,11 @@ import pymc as pm
 from ..inference import EvidenceError
 from ..inference.adapter import ModelGraph, Potentials, compile_graph, read_model
 from ..inference.adapter.edits import constrained
-from ..inference.monitor import Seed, entropy_of
+from ..inference.monitor import Seed, entropy_of, time_limited
 from .api import refit
 from .nulls import index_of
 from .ratio import BayesFactor, ratio_of
+from .remote import run_sharing_time
 
 type Statement = str | Callable[[Mapping[str, Any]], Any]
 
@@ -98,6 +99,7 @@ def condition_of(statement: Statement, graph: ModelGraph) -> Any:
     return condition.all()
 
 
+@time_limited
 def hypothesis(
     model: pm.Model | None,
     statement: Statement,
@@ -105,6 +107,7 @@ def hypothesis(
     *,
     target_se: float = 0.02,
     potentials: Potentials | None = None,
+    time_limit: float | None = None,
     random_seed: Seed = None,
 ) -> BayesFactor:
     """The Bayes factor of a statement over its complement, the whole model, or another statement.
@@ -129,6 +132,5 @@ def hypothesis(
     )
     graphs = {first: constrained(graph, "the hypothesis", condition), second: rival}
     each = target_se / np.sqrt(2)
-    return ratio_of(
-        {name: refit(x, each, [*entropy, i]) for i, (name, x) in enumerate(graphs.items())}
-    )
+    jobs = [partial(refit, x, each, [*entropy, i]) for i, x in enumerate(graphs.values())]
+    return ratio_of(dict(zip(graphs, run_sharing_time(jobs, None), strict=True)))

@@ -17,7 +17,7 @@ from ..inference.climb import climb, local_gaussian
 from ..inference.gaussian import Gaussian, fit_gaussian
 from ..inference.mixture import Mixture, log_sum_exp, student
 from ..inference.modes import posterior_objective
-from ..inference.monitor import Monitor, stream
+from ..inference.monitor import Monitor, expired, stream
 from ..inference.optimization import natural_objective, polish, quick_settings
 from ..inference.population import Population, explore
 from ..inference.target import Target
@@ -47,7 +47,8 @@ def by_laplace(
     log_z = float(log_sum_exp(log_masses))
     mixture = student(modes, np.exp(log_masses - log_z) + 1e-12)
 
-    drawn = target.evaluate(mixture.draw(int(np.clip(1e9 / target.cost, 1000, 20_000)), rng))
+    count = 100 if monitor.expired else int(np.clip(1e9 / target.cost, 1000, 20_000))
+    drawn = target.evaluate(mixture.draw(count, rng))
     at_draws = log_weights(drawn, mixture)
     at_particles = target.evaluate(points).log_density - mixture.log_density(points)
     weighed, bridged = importance(at_draws), bridge(at_particles[:, None], at_draws, trust=0.3)
@@ -100,7 +101,7 @@ def _modes(
         known = len(found)
         tops, heights, _ = climb(objective, starts, metric, 200, 1e-4)
         for top in target.fold(tops[np.argsort(-heights)[: np.isfinite(heights).sum()]]):
-            if len(found) < _MOST_MODES and _is_new(top, found):
+            if len(found) < (1 if expired() else _MOST_MODES) and _is_new(top, found):
                 top, height, converged = polish(objective, top, metric)
                 top = target.fold(top[None])[0]
                 if _is_new(top, found):

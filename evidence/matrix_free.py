@@ -9,6 +9,7 @@ dimensions, but the next term of the expansion can (Shun and McCullagh 1995). Wi
 cubic and quartic parts of the log density, that term is E[c4] + Var[c3] / 2 under the Gaussian.
 """
 
+import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,7 +23,7 @@ from ..inference.ascent import ascend, begin, finished, rebalanced
 from ..inference.batch import in_parallel
 from ..inference.curvature import Expansion, Spectrum, conjugate_gradients, lanczos
 from ..inference.draws import labelled, to_datatree
-from ..inference.monitor import Monitor, stream
+from ..inference.monitor import Monitor, expired, stream
 from ..inference.preconditioner import deflated, in_batches
 from ..inference.scans import Scans
 from ..inference.target import Meter
@@ -35,6 +36,10 @@ KEPT_NUMBERS = 4e7  # in the draws
 _MOST_DIRECTIONS = 256
 _TOLERABLE_ERROR = 0.2
 _REMEDY = "Use method='bridge', which assumes no shape."
+RIVAL_PEAK = (
+    "A second climb reached another peak of a similar height or more, so log Z is too low. "
+    "Order any components that can swap, or use method='smc'."
+)
 
 
 @dataclass(frozen=True)
@@ -125,11 +130,13 @@ def laplace_at_peak(fit: LargeFit, target_se: float, monitor: Monitor) -> Findin
     noise = float(np.hypot(probes.log_determinant.se / 2, marginal.error))
     monitor.report("Checking the shape", 0.0)
     some = probes.steps[: int(np.clip(affordable / 4 / probes.iterations, 4, 32))]
+    some = some[:2] if monitor.expired else some
     (correction, doubt), gain = _next_term(top, some), _mean_remainder(top, some)
     misfit = float(np.hypot(max(abs(correction), gain.log_z), doubt))
 
     problems, gaussian = [], gain.log_z > -np.inf and misfit <= max(_TOLERABLE_ERROR, noise)
     if monitor.expired:
+        noise = np.inf
         problems.append("The time limit cut the calculation short. Allow more time.")
     elif not (converged and probes.positive):
         problems.append(
@@ -147,11 +154,8 @@ def laplace_at_peak(fit: LargeFit, target_se: float, monitor: Monitor) -> Findin
             f"which the error includes. {_REMEDY}"
         )
     problems += fit.other_peaks(top.point)
-    if not problems and _has_a_rival(model, top, rng, monitor):
-        problems.append(
-            "A second climb reached another peak of a similar height or more, so log Z is too low. "
-            "Order any components that can swap, or use method='smc'."
-        )
+    if not problems and rival_of(model, top, rng, monitor) is not None:
+        problems.append(RIVAL_PEAK)
     peaked = converged and probes.positive and marginal.found and np.isfinite(misfit + log_z)
     estimate = Estimate(
         log_z if np.isfinite(log_z) else top.value,
@@ -192,7 +196,7 @@ def _deflated_if_useful(
     """Take out the directions that make most of the probes' scatter, if they are few."""
     dimension = int(top.metric.moving.sum())
     most = min(_MOST_DIRECTIONS, dimension // 3, int(affordable / 6), int(2e7 / dimension))
-    if most < 8:
+    if most < 8 or expired():
         return top
 
     def scatter(trial: Expansion) -> float:
@@ -206,7 +210,7 @@ def _deflated_if_useful(
     plain = type(top.metric)(top.metric.moving.astype(float))
     for metric in (top.metric, plain):
         for rank in (8, most):
-            if not target_se < least < 4 * np.sqrt(2 * most):
+            if not target_se < least < 4 * np.sqrt(2 * most) or expired():
                 return best
             trial = replace(top, metric=deflated(times, metric, rank, rng))
             if (found := scatter(trial)) < 0.7 * least:
@@ -287,16 +291,19 @@ def _mean_remainder(top: Expansion, steps: NDArray) -> Estimate:
     return Estimate(float(found.mean()), float(found.std(ddof=1) / np.sqrt(len(found))))
 
 
-def _has_a_rival(
+def rival_of(
     model: CompiledModel, top: Expansion, rng: np.random.Generator, monitor: Monitor
-) -> bool:
-    """Climb again, from the far side of the prior's middle."""
-    moving, middle = top.metric.moving, starting_point(model, rng)
+) -> NDArray | None:
+    """Another high peak, if a climb from the far side of the prior's middle reaches one."""
+    unguided = copy.copy(model)  # an initval would lead back to the same peak
+    unguided.graph = replace(model.graph, initial_values={})
+    moving, middle = top.metric.moving, starting_point(unguided, rng)
     start = np.where(moving, middle + 0.3 * (middle - top.point), top.point)
     if not np.isfinite(top.objective(start[None])[0][0]):
-        return False
+        return None
     blocks = list(model.blocks.values())
     other = ascend(begin(top.objective, start, moving), blocks, 1e-4, rng, monitor)
     between = top.objective((other.point + top.point)[None] / 2)[0][0]
     in_a_valley = not between > min(other.value, top.value) - 0.05
-    return other.value > top.value + 1 or (other.value > top.value - 5 and in_a_valley)
+    high = other.value > top.value + 1 or (other.value > top.value - 5 and in_a_valley)
+    return other.point if high else None

@@ -10,6 +10,7 @@ tempered run therefore comes first: it says how high the likelihood goes, and ch
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,7 @@ from ..inference import smc
 from ..inference.adapter import CompiledModel
 from ..inference.batch import in_parallel
 from ..inference.mixture import log_sum_exp
-from ..inference.monitor import Monitor, stream
+from ..inference.monitor import Monitor, in_time, stream
 from ..inference.moves import Level
 from ..inference.target import Meter, Target
 from .result import Estimate, Finding, with_error
@@ -98,7 +99,10 @@ def _highest_tilt(model: CompiledModel, check: Finding) -> float:
 def by_nesting(
     model: CompiledModel, target_se: float, entropy: list[int], monitor: Monitor
 ) -> Finding:
+    """Where the time limit comes first, the result is the tempered run's."""
     check = by_tempering(model, max(target_se, 0.03), entropy, monitor)
+    if monitor.expired:
+        return check
     # A loose target needs few live points, and a tight one gets more from the pilot's error.
     ceiling, usual = _highest_tilt(model, check), smc.Settings.for_model(model)
     costly = Target(model).cost > _COSTLY
@@ -107,21 +111,25 @@ def by_nesting(
     needed = min(1.1 * (pilot.estimate.se / target_se) ** 2, 2 * MOST_WORK / pilot.meter.work)
     count = max(4, int(np.ceil(needed * live * model.dimension / _MOST_NUMBERS / 2)) * 2)
     live = 2 * int(max(1, needed / count) * live / 2)
-    runs = in_parallel(
-        lambda i: _run(model, live, ceiling, [*entropy, 3, i], monitor), range(count)
-    )
+    jobs = [partial(_run, model, live, ceiling, [*entropy, 3, i], monitor) for i in range(count)]
+    runs = [run for run in in_parallel(in_time, jobs) if run]
     evaluations = check.evaluations + sum(run.meter.evaluations for run in [pilot, *runs])
     runs = [run for run in runs if run.finished] or [pilot]
+    if not runs[0].finished:
+        return check
     estimate = mean_of([run.estimate for run in runs]) if len(runs) > 1 else runs[0].estimate
     problems = shortfall_problems(estimate.se, target_se, monitor, "Use method='auto'.")
-    if not runs[0].finished:
-        problems = ["The time limit came before the posterior was reached. Allow more time."]
-        estimate = Estimate(estimate.log_z, np.inf)
-    elif estimate.distance(check.estimate) > 3.5:
+    if estimate.distance(check.estimate) > 3.5:
         problems.append(
             f"Tempering gives {with_error(*check.estimate)}, which disagrees. The lower figure has "
             "probably missed a mode, or the moves mixed badly. Compare with method='auto'."
         )
+    elif pilot.estimate.log_z > estimate.log_z + 1 + 4 * np.hypot(pilot.estimate.se, estimate.se):
+        problems.append(
+            f"A first, smaller run gave {with_error(*pilot.estimate)}, so the others have missed "
+            "a mode. Compare with method='auto'."
+        )
+    problems += [f"In the tempered run that checks it: {problem}" for problem in check.problems]
     rng = stream(entropy, 0, 4)
     return Finding(
         "nested",

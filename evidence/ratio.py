@@ -12,9 +12,9 @@ from scipy.special import expit
 
 from ..inference import EvidenceError
 from ..inference.adapter import Potentials, compile_graph, read_model
-from ..inference.monitor import Seed, entropy_of
+from ..inference.monitor import Seed, entropy_of, expired, seconds_left, time_limited
 from .api import log_evidence
-from .remote import run_all
+from .remote import run_sharing_time
 from .result import Basis, Estimate, Evidence, Split, Verdict, with_error
 
 # Jeffreys's scale as Trotta (2007) has it, by the natural log of the Bayes factor.
@@ -130,6 +130,7 @@ def fit_all(
     models: Mapping[str, Any], random_seed: Seed, executor: Executor | None = None, **options: Any
 ) -> dict[str, Evidence]:
     """Fit each model that is not yet a fit. Models of different data are refused first."""
+    options.pop("time_limit", None)  # it is the whole call's, and already in force
     potentials = dict(options.pop("potentials", None) or {})
     if options.get("idata") is not None:
         raise ValueError("A trace belongs to one model. Pass log_evidence(model, idata=trace).")
@@ -148,15 +149,30 @@ def fit_all(
     comparability_problems(bases)
     entropy = entropy_of(random_seed)
     options |= {"progressbar": False} if executor else {}
+    seeds = {name: [*entropy, i] for i, name in enumerate(models)}
+    order, timed = list(roles), seconds_left() < np.inf
+    if timed:  # the cheapest go first, and leave what they do not need to the others
+        order.sort(key=lambda name: compiled[name].cost * compiled[name].dimension)
+    fit_one = _fit_to_send if executor and timed else log_evidence
     jobs = [
-        partial(log_evidence, model, potentials=roles[name], random_seed=[*entropy, i], **options)
-        for i, (name, model) in enumerate(models.items())
-        if name in roles
+        partial(fit_one, models[name], potentials=roles[name], random_seed=seeds[name], **options)
+        for name in order
     ]
-    fitted = dict(zip(roles, run_all(jobs, executor), strict=True))
+    fitted = dict(zip(order, run_sharing_time(jobs, executor), strict=True))
     for name, fit in fitted.items():
         fit.model = fit.model or compiled[name]
     return dict(models) | fitted
+
+
+def _fit_to_send(model: pm.Model, **options: Any) -> Evidence:
+    """A worker sends its draws and its maximum too, so it must make them within the limit."""
+    fit = log_evidence(model, **options)
+    in_full = not expired()
+    _ = fit.idata
+    if in_full and expired():
+        fit.problems.append("The time limit cut its draws short. Allow more time.")
+    _ = fit.maximum
+    return fit
 
 
 def problems_of(fits: Mapping[str, Evidence]) -> list[str]:
@@ -185,6 +201,7 @@ def ratio_of(fits: Mapping[str, Evidence], prior_odds: float = 1.0) -> BayesFact
     )
 
 
+@time_limited
 def bayes_factor(
     model_a: pm.Model | Evidence,
     model_b: pm.Model | Evidence,
@@ -197,7 +214,8 @@ def bayes_factor(
 ) -> BayesFactor:
     """The Bayes factor of ``model_a`` over ``model_b``, each a model or a finished fit.
 
-    ``target_se`` is for the log Bayes factor. The other ``options`` are those of ``log_evidence``.
+    ``target_se`` is for the log Bayes factor, and ``time_limit`` for the whole call. The other
+    ``options`` are those of ``log_evidence``.
     """
     if not 0 < prior_odds < np.inf:
         raise ValueError(f"prior_odds must be a positive number, not {prior_odds}.")

@@ -1,11 +1,19 @@
 """Run independent jobs here, or on any ``concurrent.futures`` executor or Dask client."""
 
+import math
 import pickle
+import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import Context
+from functools import partial
 from typing import Any, Protocol
 
-import cloudpickle
+from ..inference.adapter.pickling import pickled
+from ..inference.monitor import limited, seconds_left
+
+_PATIENCE = 2.0  # seconds past a time limit, for a worker to wind up and answer
 
 
 class Checkpoint(Protocol):
@@ -17,12 +25,26 @@ class Checkpoint(Protocol):
 
 
 def submit(executor: Executor, job: Callable[[], Any]) -> Any:
-    # Models hold closures, which a process pool's own pickling would refuse.
-    return executor.submit(_run, cloudpickle.dumps(job))
+    """The job takes the caller's deadline with it, as a time of day."""
+    payload: Any = job
+    try:
+        payload = pickled(job)
+    except (TypeError, ValueError, pickle.PicklingError) as error:
+        if not isinstance(executor, ThreadPoolExecutor):
+            raise TypeError(
+                f"The model cannot be sent to another process ({error}). Open such a resource "
+                "inside its Python Op, or use a ThreadPoolExecutor."
+            ) from error
+    return executor.submit(_run, payload, time.time() + seconds_left())
 
 
-def _run(payload: bytes) -> Any:
-    return pickle.loads(payload)()
+def _run(payload: Any, deadline: float) -> Any:
+    def run() -> Any:
+        with limited(deadline - time.time()):
+            return (pickle.loads(payload) if isinstance(payload, bytes) else payload)()
+
+    # A forked worker would otherwise keep the deadline of the call that started it.
+    return Context().run(run)
 
 
 def run_all[R](
@@ -36,9 +58,12 @@ def run_all[R](
     results: list[Any] = [finished.get(i) for i in range(len(jobs))]
     left = [i for i, result in enumerate(results) if result is None]
     futures = {i: submit(executor, jobs[i]) for i in left} if executor else {}
+    last_answer = time.time() + seconds_left() + _PATIENCE
     try:
         for done, i in enumerate(left, len(jobs) - len(left) + 1):
-            finished[i] = results[i] = futures[i].result() if futures else jobs[i]()
+            results[i] = _answer(futures[i], jobs[i], last_answer) if futures else jobs[i]()
+            if results[i] is not None:
+                finished[i] = results[i]
             if report is not None:
                 report(done / len(jobs))
     except BaseException:
@@ -46,3 +71,46 @@ def run_all[R](
             future.cancel()
         raise
     return results
+
+
+def _answer[R](future: Any, job: Callable[[], R], deadline: float) -> R:
+    """If the workers are busy or have not started, the job runs here, with no time to spend."""
+    if deadline == math.inf:
+        return future.result()
+    with suppress(TimeoutError):
+        return future.result(max(deadline - time.time(), 0.05))
+    future.cancel()
+    return job()
+
+
+def run_sharing_time[R](jobs: Sequence[Callable[[], R]], executor: Executor | None) -> list[R]:
+    """Each job may use an equal share of the time that is left when its turn comes.
+
+    Those that are cut short are run again, if the others leave them a much larger share.
+    """
+    if seconds_left() == math.inf:
+        return run_all(jobs, executor)
+    workers = _workers(executor) or len(jobs)
+    results: list[Any] = [None] * len(jobs)
+    waiting = list(range(len(jobs)))
+    while waiting:
+        turns = [math.ceil(count / workers) for count in range(len(waiting), 0, -1)]
+        shared = [partial(_in_share, jobs[i], n) for i, n in zip(waiting, turns, strict=True)]
+        cut_short = {}
+        for i, (result, share, late) in zip(waiting, run_all(shared, executor), strict=True):
+            results[i] = result
+            cut_short |= {i: share} if late else {}
+        share = seconds_left() / max(1, math.ceil(len(cut_short) / workers))
+        waiting = [i for i, before in cut_short.items() if share > 1.5 * abs(before)]
+    return results
+
+
+def _in_share[R](job: Callable[[], R], turns: int) -> tuple[R, float, bool]:
+    with limited(share := seconds_left() / turns) as monitor:
+        return job(), share, monitor.expired
+
+
+def _workers(executor: Any) -> int | None:
+    if hasattr(executor, "nthreads"):  # Dask
+        return sum(executor.nthreads().values())
+    return 1 if executor is None else getattr(executor, "_max_workers", None)

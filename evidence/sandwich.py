@@ -21,8 +21,8 @@ from ..inference.monitor import Monitor, stream
 from ..inference.moves import leapfrog_steps
 from .annealing import ladder_of
 from .bridge import bridge
-from .matrix_free import KEPT_NUMBERS, LargeFit, laplace_at_peak
-from .result import Estimate, Finding
+from .matrix_free import KEPT_NUMBERS, RIVAL_PEAK, LargeFit, laplace_at_peak, rival_of
+from .result import Estimate, Finding, with_error
 
 _WORK = 4e9  # passes over elements, for the draws and again for the annealing
 _FEWEST_DRAWS, _MOST_DRAWS, _FEWEST_RUNGS = 24, 100, 32
@@ -41,10 +41,20 @@ def by_laplace_or_sandwich(
         return laplace
     found = _sandwich(fit, target_se, monitor)
     found.estimates = laplace.estimates | found.estimates
+    # Sampling answers Laplace's doubts about the shape, but not what it found to be missing.
+    if RIVAL_PEAK in laplace.problems and RIVAL_PEAK not in found.problems:
+        found.problems.append(RIVAL_PEAK)
+    floor = laplace.estimates["lower bound"]
+    below = found.estimate.log_z < floor.log_z - 1 and found.estimate.distance(floor) > 4
+    if below and laplace.estimate.se < np.inf:
+        found.problems.append(
+            f"Laplace's method shows that log Z is at least {with_error(*floor)}, so the chains "
+            "have missed the peak that it found. Use method='smc'."
+        )
     # Where the expansion is nearly exact, its next term beats what annealing can afford.
     second = laplace.estimates["second order"]
     if laplace.estimate.se < np.inf and second.se < found.estimate.se < 10 * laplace.estimate.se:
-        agree = second.distance(found.estimate) < 2
+        agree = second.distance(found.estimate) < 2 and not found.diagnostics["other_peak"]
         found = replace(found, method="laplace", estimate=second) if agree else found
     return found
 
@@ -88,7 +98,8 @@ def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
             break
         rungs = int(more)
     inexact = dimension * groups[0].step ** 2 / 8 if dimension > EXACT_UP_TO else 0.0
-    estimate = Estimate(estimate.log_z, math.hypot(estimate.se, inexact, _drift(fit, drawn)))
+    bias = math.hypot(inexact, _drift(fit, drawn))
+    estimate = Estimate(estimate.log_z, math.hypot(estimate.se, bias))
 
     problems = []
     if monitor.expired:
@@ -116,6 +127,16 @@ def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
         name: Estimate(float(x.mean()), float(x.std(ddof=1) / np.sqrt(len(x))))
         for name, x in (("annealed in", lower), ("annealed out", upper))
     }
+    low, high = bounds.values()
+    # By Markov's inequality, either bound is wrong by three or more under 5% of the time.
+    if not problems and low.log_z > high.log_z + 3 and low.distance(high, bias) > 4:
+        problems.append(
+            f"The lower bound on log Z, {with_error(*low)}, is above the upper, {with_error(*high)}"
+            ", so the chains have missed part of the posterior. Use method='smc'."
+        )
+    rival = None if problems or loose else rival_of(fit.model, mode, fit.rng, monitor)
+    if rival is not None and not _reaches_towards(drawn, mode.point, rival):
+        problems.append(RIVAL_PEAK)
     return Finding(
         "bridge",
         estimate,
@@ -123,8 +144,19 @@ def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
         {"bridge": estimate} | bounds,
         fit.meter.evaluations,
         idata=fit.posterior(drawn, mode.point),
-        diagnostics={"matrix_free": True, "rungs": rungs, "step": groups[0].step},
+        diagnostics={
+            "matrix_free": True,
+            "other_peak": rival is not None,
+            "rungs": rungs,
+            "step": groups[0].step,
+        },
     )
+
+
+def _reaches_towards(drawn: NDArray, start: NDArray, end: NDArray) -> bool:
+    """Whether some draw has gone half of the way, with each axis in units of the draws' spread."""
+    way = (end - start) / (drawn.var(axis=(0, 1)) + 1e-300)
+    return bool((drawn @ way).max() > (start + end) @ way / 2)
 
 
 def _cross(groups: list[Chains], rungs: int, monitor: Monitor) -> tuple[NDArray, NDArray]:

@@ -9,8 +9,8 @@ weights still have a heavy tail or too large an error is fitted too, and joins t
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,18 +18,26 @@ import pymc as pm
 from numpy.typing import NDArray
 
 from ..inference import EvidenceError
-from ..inference.adapter import CompiledModel, audit, compile_graph
+from ..inference.adapter import CompiledModel, ModelGraph, audit, compile_graph
 from ..inference.adapter.edits import has_width, log_prior_at, widened
 from ..inference.draws import pooled_values
 from ..inference.mixture import log_sum_exp
-from ..inference.monitor import Monitor, Seed, entropy_of, stream
+from ..inference.monitor import (
+    Monitor,
+    Seed,
+    entropy_of,
+    in_time,
+    stream,
+    time_limited,
+    until_expired,
+)
 from .api import refit
 from .bridge import pareto_shape
 from .nulls import read_element
 from .prior_mass import prior_mass
 from .ratio import fit_all, problems_of, strength_of
 from .remote import run_all
-from .result import Evidence, Tabled
+from .result import Evidence, Tabled, with_error
 from .tempered import by_tempering
 
 # A prior's width is seldom known to better than this factor, either way.
@@ -50,7 +58,7 @@ class Sensitivity(Tabled):
 
     @property
     def known(self) -> NDArray:
-        """The factors that have a verdict. There is none where both models have no evidence."""
+        """The factors that have a verdict: they were reached, and some model has evidence."""
         factors = self.table.index.to_numpy()
         return factors[~np.isnan(self.table["log_bf"].to_numpy()) | (factors == 1)]
 
@@ -108,19 +116,33 @@ def _valid(fit: Evidence, variable: str, factors: NDArray) -> NDArray:
             return False
         return True
 
-    all_valid = is_valid(factors[0]) and is_valid(factors[-1])
-    return np.array([all_valid or factor == 1 or is_valid(factor) for factor in factors])
+    if all(map(is_valid, until_expired(factors[[0, -1]]))):
+        return np.ones(len(factors), bool)
+    return np.array([factor == 1 or is_valid(factor) for factor in until_expired(factors)])
+
+
+class _Refit(NamedTuple):
+    log_z: float
+    se: float
+    problems: list[str]
+    idata: Any
+
+
+def _refit(graph: ModelGraph, target_se: float, entropy: list[int], draws: bool) -> _Refit:
+    fit = refit(graph, target_se, entropy)
+    return _Refit(fit.log_z, fit.se, fit.problems, fit.idata if draws else None)
 
 
 class _Curve:
     """One model's log evidence at every factor."""
 
-    def __init__(self, fit: Evidence, variable: str, factors: NDArray, entropy: list[int]) -> None:
-        model = fit.compiled()
+    def __init__(
+        self, fit: Evidence, variable: str, factors: NDArray, target_se: float, entropy: list[int]
+    ) -> None:
+        model, self.target_se = fit.compiled(), target_se
         graph, self.entropy = model.frozen_graph(), entropy
         name, mask = _elements(model, variable)
         self.graphs = [widened(graph, name, np.where(mask, x, 1.0)) for x in factors]
-        self.models = [compile_graph(edited) for edited in self.graphs]
         # A width widens as it grows. A pm.Data may be a precision, or a lower bound.
         self.ends = [len(factors) - 1] if name in graph.free else [0, len(factors) - 1]
         self.changed = [name] if name in graph.free else [*graph.free, *graph.prior_terms]
@@ -128,60 +150,82 @@ class _Curve:
         sorted_labels = mask.ndim > 0 and fit.diagnostics.get("label_orders", 1) > 1
         in_likelihood = name not in graph.free and name in graph.data_in_likelihood()
         self.reweighs = not (sorted_labels or in_likelihood or name in graph.transforms)
-        self.fits = {} if fit.method == "laplace" else {int(np.flatnonzero(factors == 1)[0]): fit}
+        one = int(np.flatnonzero(factors == 1)[0])
+        self.fits: dict[int, Evidence | _Refit] = {} if fit.method == "laplace" else {one: fit}
         self.log_z, self.se = np.full((2, len(factors)), np.nan)
-        self.masses: Any = None
+        self.log_z[one], self.se[one] = fit.log_z, fit.se
+        self.doubts: dict[int, list[str]] = {}
 
-    def wanted(self, target_se: float) -> list[int]:
+    @cached_property
+    def models(self) -> list[CompiledModel]:
+        return [compile_graph(edited) for edited in until_expired(self.graphs)]
+
+    @cached_property
+    def masses(self) -> NDArray:
+        """The log mass of each prior, and its error. One in doubt gets a fit, which says why."""
+        found = [
+            prior_mass(x, self.target_se / 2, self.entropy, Monitor(), by_tempering)
+            for x in until_expired(self.models)
+        ]
+        errors = [np.inf if x.problems else x.estimate.se for x in found]
+        return np.array([[x.estimate.log_z for x in found], errors])
+
+    def add(self, i: int, fit: Evidence | _Refit) -> None:
+        self.fits[i], self.log_z[i], self.se[i] = fit, fit.log_z, fit.se
+
+    def wanted(self) -> list[int]:
         """Reweight, and return the factors to fit next."""
-        last = len(self.graphs) - 1
-        required = self.ends if self.reweighs else range(last + 1)
-        if missing := [i for i in required if i not in self.fits]:
+        count = len(self.graphs)
+        missing = [i for i in (self.ends if self.reweighs else range(count)) if i not in self.fits]
+        if missing or not self.reweighs:
             return missing
-        sound = self._reweigh(target_se) if self.reweighs else np.ones(last + 1, bool)
+        log_z, se, sound = self._reweigh()
+        self.log_z, self.se = np.where(sound, [log_z, se], np.nan)
+        self.doubts = {}
         for i, fit in self.fits.items():
-            self.log_z[i], self.se[i], sound[i] = fit.log_z, fit.se, True
-        distance = np.abs(np.arange(last + 1)[:, None] - list(self.fits)).min(axis=1)
+            self.add(i, fit)
+            sound[i] = True
+            if log_z[i] > fit.log_z + 0.1 + 4 * np.hypot(se[i], fit.se):
+                self.doubts[i] = [
+                    f"Its fit gives {with_error(fit.log_z, fit.se)}, but with the draws at other "
+                    f"widths it is {with_error(log_z[i], se[i])}, so the fit missed a mode."
+                ]
+        distance = np.abs(np.arange(count)[:, None] - list(self.fits)).min(axis=1)
         return [] if sound.all() else [int(np.argmax(distance * ~sound))]
 
     @np.errstate(all="ignore")
-    def _reweigh(self, target_se: float) -> NDArray:
-        if self.masses is None:
-            found = [
-                prior_mass(x, target_se / 2, self.entropy, Monitor(), by_tempering)
-                for x in self.models
-            ]
-            self.masses = np.array([x.estimate for x in found]).T
+    def _reweigh(self) -> tuple[NDArray, NDArray, NDArray]:
+        """The log evidence at each factor, its error, and whether the weights can be trusted."""
         fits = {i: fit for i, fit in self.fits.items() if fit.log_z > -np.inf}
         pools, counts = zip(
             *(pooled_values(self.models[0], x.idata) for x in fits.values()), strict=True
         )
         values = {name: np.concatenate([pool[name] for pool in pools]) for name in pools[0]}
-        priors = np.array([log_prior_at(model, values, self.changed) for model in self.models])
+        priors = [log_prior_at(x, values, self.changed) for x in until_expired(self.models)]
         priors = np.fmax(priors, -np.inf) - self.masses[0][:, None]
         log_z, errors = np.array([(fit.log_z, fit.se) for fit in fits.values()]).T
         sources = priors[list(fits)] + (np.log(counts) - log_z)[:, None]
         log_weights = priors - log_sum_exp(sources)
-        self.log_z = log_sum_exp(log_weights.T).copy()
-        weights = np.exp(log_weights - self.log_z[:, None])
+        pooled = log_sum_exp(log_weights.T)
+        weights = np.exp(log_weights - pooled[:, None])
         parts = np.split(weights, np.cumsum(counts)[:-1], axis=1)
         # The draws of a fit are taken to be worth two thirds of their number.
         variance = 1.5 * sum(part.var(axis=1) * part.shape[1] for part in parts)
         reliance = weights @ np.exp(sources - log_sum_exp(sources)).T
-        self.se = np.sqrt(variance + reliance**2 @ errors**2 + self.masses[1] ** 2)
+        se = np.sqrt(variance + reliance**2 @ errors**2 + self.masses[1] ** 2)
         # The tail is judged among the draws that count, and is no danger where it is so light.
         tails = [
             pareto_shape(x) < 0.7 or w.max() < 3e-3
             for x, w in zip(log_weights, weights, strict=True)
         ]
-        return (self.se <= target_se) & tails & self._covered(list(fits))
+        return pooled, se, (se <= self.target_se) & tails & self._covered(list(fits))
 
     def _covered(self, fitted: list[int]) -> NDArray:
         """No weight can show values that a prior allows and that every fitted prior forbids."""
         if len(self.ends) == 1:
             return np.ones(len(self.models), bool)
         rng, covered = stream(self.entropy, 0), []
-        for model in self.models:
+        for model in until_expired(self.models):
             values = model.values(model.draw(300, rng), rng)
             own, *others = (
                 log_prior_at(x, values, self.changed) > -np.inf
@@ -191,6 +235,23 @@ class _Curve:
         return np.array(covered)
 
 
+def _sweep(curves: list[_Curve], executor: Executor | None) -> bool:
+    """Fit and reweight until every factor is known. False if the time runs out first."""
+    while tasks := in_time(lambda: [(curve, i) for curve in curves for i in curve.wanted()]):
+        jobs = [
+            partial(_refit, x.graphs[i], x.target_se / 2, [*x.entropy, i], x.reweighs)
+            for x, i in tasks
+        ]
+        fits = run_all([partial(in_time, job) for job in jobs], executor)
+        for (curve, i), fit in zip(tasks, fits, strict=True):
+            if fit is not None:
+                curve.add(i, fit)
+        if None in fits:
+            return False
+    return tasks is not None
+
+
+@time_limited
 def prior_sensitivity(
     model_a: pm.Model | Evidence,
     model_b: pm.Model | Evidence,
@@ -214,35 +275,31 @@ def prior_sensitivity(
     grid, entropy = np.union1d(grid, [1.0]), entropy_of(random_seed)
     models = {"the first model": model_a, "the second model": model_b}
     fits = fit_all(models, entropy, executor, target_se=target_se / 2, **options)
-    valid = np.ones(len(grid), bool)
-    for fit in (fit for fit in fits.values() if _has(fit, variable)):
-        valid &= _valid(fit, variable, grid)
+    varied = [fit for fit in fits.values() if _has(fit, variable)]
+    if not varied:
+        raise EvidenceError(f"Neither model has a prior for '{variable}' with a width to change.")
+    checked = in_time(lambda: [_valid(fit, variable, grid) for fit in varied])
+    valid = np.all([np.ones(len(grid), bool), *(checked or ())], axis=0)
     left_out = ", ".join(f"{factor:.3g}" for factor in grid[~valid])
     notes = [
         f"Left out, as they would let '{variable}' make the model invalid: {left_out}."
     ] * bool(left_out)
-    grid = grid[valid]
+    grid, each = grid[valid], target_se / np.sqrt(len(varied))
     curves = {
-        name: _Curve(fit, variable, grid, [*entropy, 1, side])
+        name: _Curve(fit, variable, grid, each, [*entropy, 1, side])
         for side, (name, fit) in enumerate(fits.items())
         if _has(fit, variable)
     }
-    if not curves:
-        raise EvidenceError(f"Neither model has a prior for '{variable}' with a width to change.")
-    each = target_se / np.sqrt(len(curves))
-    while tasks := [(curve, i) for curve in curves.values() for i in curve.wanted(each)]:
-        jobs = [
-            partial(refit, curve.graphs[i], each / 2, [*curve.entropy, i]) for curve, i in tasks
-        ]
-        for (curve, i), fit in zip(tasks, run_all(jobs, executor), strict=True):
-            curve.fits[i] = fit
+    whole = _sweep(list(curves.values()), executor)
     a, b = (curves.get(name, fit) for name, fit in fits.items())
     problems = problems_of(fits) + [
         f"For {name} at {grid[i]:.3g} times the width: {problem}"
         for name, curve in curves.items()
         for i, fit in curve.fits.items()
-        for problem in (fit.problems if fit is not fits[name] else [])
+        for problem in [*(fit.problems if fit is not fits[name] else ()), *curve.doubts.get(i, ())]
     ]
+    if not whole:
+        problems.append("The time limit came before every width was reached. Allow more time.")
     with np.errstate(invalid="ignore"):
         log_bf = a.log_z - b.log_z
     table = pd.DataFrame(

@@ -14,9 +14,8 @@ from numpy.typing import NDArray
 from ..inference import EvidenceError, smc
 from ..inference.adapter import CompiledModel
 from ..inference.batch import in_parallel
-from ..inference.draws import points_of_trace
 from ..inference.modes import admit, far_points, unexplained_modes
-from ..inference.monitor import Monitor, stream
+from ..inference.monitor import Monitor, expired, stream
 from ..inference.moves import Level, halves
 from ..inference.optimization import quick_settings
 from ..inference.population import Population, explore, fit_guide
@@ -26,11 +25,12 @@ from .annealing import Crossing, annealed_bridge
 from .bridge import Bridge, bridge, importance, log_weights, pareto_shape
 from .refine import refine
 from .result import Estimate, Finding, with_error
-from .tempered import MOST_WORK, shortfall_problems
+from .tempered import MOST_WORK, by_tempering, shortfall_problems, undefined_problems
 
-_FEWEST_DRAWS = 100
+_FEWEST_DRAWS, _FEWEST_CROSSINGS = 100, 50
 _BATCHES = 32  # runs of consecutive draws, whose means are taken as independent
 _MOST_AXES_TO_RESAMPLE = 40
+_MOST_ON_A_BOUND = 0.003  # of the draws. Leaving them out biases log Z by about their share.
 
 
 def from_trace(idata: Any) -> Callable[[CompiledModel, float, list[int], Monitor], Finding]:
@@ -42,14 +42,15 @@ def _by_bridging(
 ) -> Finding:
     rng, meter, centred = stream(entropy, 0, 5), Meter(), model.recentred(1.0)
     trace_checks.refuse_other_data(model, idata)
-    points = points_of_trace(centred, idata, rng)
+    points, heights = trace_checks.possible_points(centred, idata, rng)
     chains, draws = len(points), points.shape[1] // 2 * 2
     if chains * draws < _FEWEST_DRAWS or draws < 8:
         raise EvidenceError(
             f"The trace has {chains * draws} draws. At least {_FEWEST_DRAWS} are needed."
         )
-    terms = centred.terms(points.reshape(-1, model.dimension))
-    trace_checks.refuse_other_density(model, idata, np.sum(terms, axis=0).reshape(chains, -1))
+    trace_checks.refuse_other_density(model, idata, points, heights)
+    if (lost := np.isnan(heights)).sum() > max(1, _MOST_ON_A_BOUND * lost.size):
+        return by_tempering(model, target_se, entropy, monitor)
 
     # The first half of every chain, and then the second half of every chain.
     points = points[:, :draws].reshape(chains, 2, draws // 2, -1).swapaxes(0, 1)
@@ -78,10 +79,12 @@ def _by_bridging(
     population = Population(
         state, state.mover(target, Level(), guides, rng), few, True, 0.0, history=[few]
     )
-    if not problems:
+    if not problems and not monitor.expired:
         problems += _moved_problems(population, min(1.0, worth * len(particles) / len(few)))
 
+    undefined = meter.undefined
     result, weights = _plain_bridge(population, particles, target_se)
+    problems += undefined_problems((meter.undefined - undefined) / len(weights))
     estimates = {"trace": result.estimate, "importance": importance(weights)}
     shape = pareto_shape(weights)
     if result.se > 1.25 * target_se and not monitor.expired:
@@ -89,14 +92,27 @@ def _by_bridging(
             sides = [particles.points[half] for half in halves(len(particles))]
             crossing = Crossing.tuned(target, [guide.metric for guide in guides], few.points, rng)
             more = annealed_bridge(crossing, sides, target_se, MOST_WORK, rng, monitor, _BATCHES)[0]
+            sound = more.crossings >= _FEWEST_CROSSINGS
         else:
-            more = refine(population, target_se, MOST_WORK, monitor).bridge
-        result = more if more.se < result.se or result.crossings < 50 else result
+            refined = refine(population, target_se, MOST_WORK, monitor)
+            more, sound = refined.bridge, refined.sound
+        result = more if more.se < result.se or result.crossings < _FEWEST_CROSSINGS else result
+        if not sound and not monitor.expired:
+            problems.append(
+                "Further sampling from the trace has not settled on the posterior: it still "
+                "drifts, or meets mass that the trace does not. Leave out idata=."
+            )
         if more.estimate.distance(estimates["trace"]) > 4 and estimates["trace"].se < 0.2:
             problems.append(
                 f"The trace alone gives {with_error(*estimates['trace'])}, and further sampling "
                 "disagrees, so the trace has not covered the posterior. Leave out idata=."
             )
+    weighed = estimates["importance"]
+    if weighed.log_z - result.log_z > 0.05 + 4 * np.hypot(weighed.se, result.se):
+        problems.append(
+            f"Importance sampling gives {with_error(*weighed)}, so there is mass beside the trace "
+            "that it has not covered. Leave out idata=."
+        )
     problems += _missed_mode_problems(model, population, result.estimate, monitor)
     problems += shortfall_problems(result.se, target_se, monitor, "Pass a longer trace.")
     return Finding(
@@ -153,7 +169,7 @@ def _plain_bridge(
             drawn = target.evaluate(guide.proposal.draw(len(trace) // 2, rng))
             weights.append(log_weights(drawn, guide.proposal))
         result = bridge(batches, np.concatenate(weights), trust=0.5)
-        if not wanted < result.se < 2 * wanted or len(weights) >= 12:
+        if not wanted < result.se < 2 * wanted or len(weights) >= 12 or expired():
             return result, np.concatenate(weights)
 
 
@@ -161,6 +177,8 @@ def _missed_mode_problems(
     model: CompiledModel, population: Population, estimate: Estimate, monitor: Monitor
 ) -> list[str]:
     """Climb from the prior and, where it is cheap, temper from it too."""
+    if monitor.expired:
+        return []
     target, rng, particles = population.target, population.mover.rng, population.particles
     fitted = population.mover.guides[0].mixture
     scouts = np.vstack(
@@ -176,6 +194,8 @@ def _missed_mode_problems(
         other = explore(model, settings, [*population.state.entropy, 4], monitor)
         found = refine(other, 0.03, MOST_WORK / 100, monitor).bridge.estimate
         target.meter.add(other.target.meter.evaluations, 0, 0)
+        if monitor.expired:
+            found = estimate
         if found.log_z > estimate.log_z and found.distance(estimate, 0.01) > 4:
             share = max(share, -np.expm1(estimate.log_z - found.log_z))
     if share < 0.03:

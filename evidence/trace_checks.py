@@ -7,10 +7,13 @@ from numpy.typing import NDArray
 
 from ..inference import EvidenceError
 from ..inference.adapter import CompiledModel
+from ..inference.draws import points_of_trace, posterior_values
 from ..inference.moves import Mover
 from ..inference.target import Particles
 
 _SAMPLE_AGAIN = "Sample this model again."
+_BATCHES = 32
+_NUDGE = 1e-4  # of the way from a draw to the mean: more than single precision rounds away
 
 
 def _group(idata: Any, name: str) -> Any:
@@ -29,29 +32,73 @@ def refuse_other_data(model: CompiledModel, idata: Any) -> None:
                 )
 
 
-def refuse_other_density(model: CompiledModel, idata: Any, log_density: NDArray) -> None:
+def possible_points(
+    model: CompiledModel, idata: Any, rng: np.random.Generator
+) -> tuple[NDArray, NDArray]:
+    """The draws as (chain, draw, coordinate), and the log density of each.
+
+    One that was rounded onto a bound has no coordinates. A neighbour takes its place, as after a
+    rejected move, and its log density is NaN.
+    """
+    points = points_of_trace(model, idata, rng)
+    flat = points.reshape(-1, model.dimension).copy()
+    heights = np.sum(model.terms(flat), axis=0)
+    lost = ~np.isfinite(heights + flat.sum(axis=1))
+    if lost.any():
+        nudged = {}
+        for name, x in posterior_values(model, idata, model.blocks).items():
+            x = x.reshape(len(flat), *x.shape[2:]).astype(float)
+            nudged[name] = x[lost] + model.is_continuous(name) * _NUDGE * (x.mean(axis=0) - x[lost])
+        if lost.all() or not np.isfinite(model.terms(model.points_of(nudged, rng))).all():
+            raise EvidenceError(
+                f"{lost.sum():,} of the trace's {lost.size:,} draws are impossible under this "
+                f"model, so it is of another model or other data. {_SAMPLE_AGAIN}"
+            )
+        kept = np.flatnonzero(~lost)
+        flat[lost] = flat[kept[np.searchsorted(kept, np.flatnonzero(lost)).clip(1) - 1]]
+    return flat.reshape(points.shape), np.where(lost, np.nan, heights).reshape(len(points), -1)
+
+
+def refuse_other_density(
+    model: CompiledModel, idata: Any, points: NDArray, log_density: NDArray
+) -> None:
     """``log_density`` is the model's in PyMC's coordinates, as (chain, draw).
 
     Samplers record theirs, up to a constant, which settles the matter where their coordinates are
     sure to be ours.
     """
-    if not np.isfinite(log_density).all():
-        raise EvidenceError(
-            f"{np.mean(~np.isfinite(log_density)):.1%} of the trace's draws are impossible under "
-            f"this model, so it is of another model or other data. {_SAMPLE_AGAIN}"
-        )
     stats = _group(idata, "sample_stats")
     name = next((name for name in ("lp", "logp") if name in stats), None)
     if name is None or not model.in_pymc_coordinates or stats[name].shape != log_density.shape:
         return
     recorded = np.asarray(stats[name], float)
+    # PyMC leaves zeros there, unless the last part of a compound step records a density.
+    known = np.isfinite(log_density + recorded) & (recorded != 0)
+    if known.sum() < _BATCHES:
+        return
+    ours, recorded = log_density[known], recorded[known]
     # Some samplers record the potential energy, and some work in single precision.
-    mismatch = min(np.std(log_density - recorded), np.std(log_density + recorded))
-    if mismatch > 0.01 + 1e-6 * np.abs(recorded).max():
+    gaps = min(ours - recorded, ours + recorded, key=np.std)
+    if gaps.std() > 0.01 + 1e-6 * np.abs(ours).max() and not _is_from_later_steps(
+        gaps, np.c_[ours, points[known]]
+    ):
         raise EvidenceError(
             "The log density that the sampler recorded is not this model's, so the trace is of "
             f"another model, other priors or other data. {_SAMPLE_AGAIN}"
         )
+
+
+def _is_from_later_steps(gaps: NDArray, draws: NDArray) -> bool:
+    """In a compound step, other variables may move after the density is recorded.
+
+    Both points follow the posterior. So the gaps have a mean of zero, and the final point explains
+    about half of their variance at most. For another model they are a function of that point.
+    """
+    means = np.array([batch.mean() for batch in np.array_split(gaps, _BATCHES)])
+    if abs(gaps.mean()) > 5 * means.std(ddof=1) / np.sqrt(len(means)):
+        return False
+    design = np.c_[np.ones(len(gaps)), (draws - draws.mean(axis=0))[:, : len(gaps) // 10]]
+    return bool((gaps - design @ np.linalg.lstsq(design, gaps)[0]).var() > 0.2 * gaps.var())
 
 
 def split_r_hat(draws: NDArray) -> NDArray:

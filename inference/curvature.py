@@ -16,6 +16,7 @@ from scipy.linalg import eigh_tridiagonal
 
 from .climb import Objective
 from .gaussian import squared_norms
+from .monitor import expired
 from .preconditioner import Preconditioner
 
 type Operator = Callable[[NDArray], NDArray]  # a symmetric matrix, applied to each row
@@ -59,7 +60,7 @@ def conjugate_gradients(times: Operator, right: NDArray, tolerance: float, most:
     size = residual @ residual
     enough = tolerance**2 * size
     for step in range(most):
-        if size <= enough:
+        if size <= enough or (step and expired()):
             break
         image = times(direction[None])[0]
         curvature = direction @ image
@@ -130,6 +131,7 @@ def lanczos(
         if draws and count * probes.size <= _STORED_NUMBERS:
             basis.append(vectors.astype(np.float32))
         exhausted = (coupling < 1e-9 * np.abs(diagonal)).any() or count == _MOST_STEPS
+        exhausted = exhausted or expired()
         if count < check and not exhausted:
             continue
         check = count + 1 + count // 12

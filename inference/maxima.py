@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from .adapter import CompiledModel
 from .climb import Objective, climb
 from .gaussian import Gaussian
+from .monitor import expired, until_expired
 from .target import Target
 
 
@@ -20,7 +21,7 @@ def over_integers(
             *(np.outer(strides, x) for x in np.eye(len(discrete))[discrete]),
         ]
     )
-    for _ in range(100 if len(steps) else 0):
+    for _ in until_expired(range(100 if len(steps) else 0)):
         best = np.nanargmax(heights)
         more, reached, _ = climb(objective, tops[best] + steps, metric, 40, 1e-3)
         if not np.nanmax(reached) > heights[best] + 1e-6:
@@ -89,7 +90,7 @@ def collapsing_scale(
         # A row that has fallen far below the top, or has levelled off, will not overtake it.
         rising = (signs[rows] * objective(current)[1][fixed] > 0.3) & (heights > before + 0.5)
         alive = (heights > height - 60) & (rising | (distance < 9))
-        if not alive.any():
+        if not alive.any() or expired():
             return None
         rows, current, heights, fixed = rows[alive], current[alive], heights[alive], fixed[alive]
     return model.name_of(int(columns[rows[heights.argmax()]]))

@@ -5,11 +5,12 @@ A time limit holds for everything that runs inside its ``with`` block, in any th
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import wraps
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ def stream(entropy: list[int], *address: int) -> np.random.Generator:
 _innermost: ContextVar["Monitor | None"] = ContextVar("monitor", default=None)
 
 
-class _AbandonedError(Exception):
+class _AbandonedError(BaseException):
     """Unwinds the work of ``in_time``."""
 
 
@@ -69,6 +70,14 @@ def expired() -> bool:
     return (monitor := _innermost.get()) is not None and monitor.expired
 
 
+def seconds_left() -> float:
+    return Monitor().seconds_left
+
+
+def until_expired[T](items: Iterable[T]) -> Iterator[T]:
+    return takewhile(lambda _: not expired(), items)
+
+
 @contextmanager
 def limited(seconds: float | None) -> Iterator[Monitor]:
     monitor = Monitor(time.monotonic() + (np.inf if seconds is None else seconds))
@@ -95,7 +104,10 @@ def time_limited[**P, R](function: Callable[P, R]) -> Callable[P, R]:
 
 
 def in_time[R](work: Callable[[], R]) -> R | None:
-    """For work that is of no use half done: its result, or None if the time runs out first."""
+    """For work that is of no use half done: its result, or None if the time runs out first.
+
+    The work is dropped where it next asks the time, so nothing hurried is returned or cached.
+    """
     with limited(None) as monitor:
         monitor.abandons = True
         try:

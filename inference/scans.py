@@ -14,6 +14,7 @@ from scipy.special import logit
 
 from .adapter import CompiledModel
 from .batch import in_parallel
+from .monitor import until_expired
 
 _WORK = 1e9  # passes over elements, for all the variables together
 _SMALL, _FEWEST_POINTS, _MOST_POINTS = 32, 16, 1000
@@ -50,7 +51,7 @@ class Scans:
 
     def rivals(self, point: NDArray) -> list[Rival]:
         """One for each variable that has another hill, the highest first."""
-        found = (self._along(column, point) for column in self.grids)
+        found = (self._along(column, point) for column in until_expired(self.grids))
         return sorted((x for x in found if x.rise > -np.inf), key=lambda x: -x.rise)
 
     def _along(self, column: int, point: NDArray) -> Rival:
@@ -82,7 +83,7 @@ class Scans:
         Before the rest is fitted, a scale can show a second hill that the posterior does not have.
         """
         point = point.copy()
-        for column in self.grids:
+        for column in until_expired(self.grids):
             rival = self._along(column, point)
             if rival.rise > 0 and rival.hills > 4:
                 point[column] = rival.coordinate
