@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pymc as pm
+from numpy.typing import NDArray
 
 from ..inference import EvidenceError, Optimum
 from ..inference.adapter import (
@@ -15,11 +16,13 @@ from ..inference.adapter import (
     audit,
     check_backend,
     compile_graph,
+    examine,
     read_model,
 )
+from ..inference.adapter.charts import is_discrete
 from ..inference.ascent import LARGE, is_large
-from ..inference.batch import single_threaded_blas
-from ..inference.draws import exact_chains, to_datatree
+from ..inference.batch import checked, distrust, single_threaded_blas
+from ..inference.draws import exact_chains, posterior_values, to_datatree
 from ..inference.monitor import Monitor, Seed, entropy_of, monitored, time_limited
 from ..inference.optimization import maximise
 from ..inference.smc import NoSupportError
@@ -99,6 +102,7 @@ def check_options(method: str, target_se: float, backend: Any) -> None:
     check_backend(backend)
 
 
+@checked
 def evidence_of(
     graph: ModelGraph, estimator: Estimator, target_se: float, entropy: list[int], monitor: Monitor
 ) -> Evidence:
@@ -126,16 +130,25 @@ def evidence_of(
         log_z, se = estimate.log_z - mass.estimate.log_z, np.hypot(estimate.se, mass.estimate.se)
         return Estimate(float(log_z), float(se))
 
+    if found.method != "smc":  # which has examined its particles
+        found.problems += examine(model, _some_draws(model, found), target_se)
+    found.problems += _above_certainty(model, normalised(found.estimate))
+    if reason := distrust():
+        found.diagnostics["slow_path"] = reason
+
+    @checked
     def draws() -> Any:
         with single_threaded_blas():
             return to_datatree(model, found.chains()) if found.idata is None else found.idata
 
+    @checked
     def maximum(fit: Evidence) -> Optimum | None:
         if fit.log_z == -np.inf or is_large(model):
             return None
         with single_threaded_blas():
             return maximise(model, "mle", fit.idata, entropy, Monitor())
 
+    checks = model.bound(model.structure.terms).extra_evaluations if model.calls_python else 0
     split = found.split
     estimates = found.estimates or {found.method: found.estimate}
     return Evidence(
@@ -143,7 +156,7 @@ def evidence_of(
         method=found.method,
         problems=found.problems + mass.problems,
         estimates={name: normalised(estimate) for name, estimate in estimates.items()},
-        n_evaluations=audited + found.evaluations,
+        n_evaluations=audited + found.evaluations + checks,
         basis=Basis.of(model),
         make_idata=draws,
         make_maximum=maximum,
@@ -151,6 +164,35 @@ def evidence_of(
         diagnostics=found.diagnostics | {"log_prior_mass": mass.estimate.log_z},
         model=model,
     )
+
+
+def _some_draws(model: CompiledModel, found: Finding) -> NDArray:
+    """Up to a thousand of a finding's posterior draws, as points."""
+    if not model.dimension:
+        return np.zeros((1, 0))
+    if found.idata is not None:
+        values = posterior_values(model, found.idata, model.blocks)
+        chains = [dict(zip(values, x, strict=True)) for x in zip(*values.values(), strict=True)]
+    elif not (chains := found.chains()):
+        return np.zeros((0, model.dimension))
+    each = max(2, min(1000, 10**6 // model.dimension) // len(chains))
+    values = {name: np.concatenate([x[name][-each:] for x in chains]) for name in model.blocks}
+    return model.points_of(values, np.random.default_rng(0))
+
+
+def _above_certainty(model: CompiledModel, estimate: Estimate) -> list[str]:
+    """The evidence for discrete data is their probability."""
+    graph = model.graph
+    discrete = bool(graph.observed) and all(map(is_discrete, graph.observed.values()))
+    if not discrete or graph.likelihood_terms or graph.shared_improper:
+        return []
+    if not estimate.log_z > 4 * estimate.se + 1e-6:
+        return []
+    return [
+        f"The data are discrete, so their probability cannot exceed 1, yet log Z is "
+        f"{estimate.log_z:.3g}. Check that the density of {', '.join(map(repr, graph.observed))} "
+        "sums to 1 over all outcomes, and that no huge numbers cancel in it."
+    ]
 
 
 def refit(graph: ModelGraph, target_se: float, entropy: list[int]) -> Evidence:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..inference import smc
-from ..inference.adapter import CompiledModel
+from ..inference.adapter import CompiledModel, examine
 from ..inference.collapsed import collapsed
 from ..inference.mixture import log_sum_exp
 from ..inference.monitor import Monitor
@@ -152,6 +152,7 @@ def _finding(
     elif not doubts:
         remedy = "Reparameterise so that the posterior is closer to Gaussian."
         problems += shortfall_problems(estimate.se, target_se, monitor, remedy)
+    problems += examine(populations[0].target.model, populations[0].particles.points, target_se)
     estimates = {"bridge": estimate, "smc": raw}
     estimates["importance"] = _unbiased_mean([run.importance for run in pair])
     runs = [*earlier, *pair]

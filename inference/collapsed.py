@@ -9,6 +9,7 @@ ridges along which they trade off are gone. The Jacobian keeps the evidence exac
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -101,6 +102,9 @@ class CollapsedModel(CompiledModel):
         scores = points[:, self.others :]
         normal = -0.5 * squared_norms(scores) - scores.shape[1] * _HALF_LOG_2PI
         return Terms(terms.base + normal, terms.correction - log_density, terms.likelihood)
+
+    def density_calls(self, points: NDArray) -> list[tuple[Any, list[NDArray]]]:
+        return [self.block.density_call(points[:, : self.others], self._coefficients(points)[0])]
 
     def draw(self, count: int, rng: np.random.Generator) -> NDArray:
         scores = rng.standard_normal((count, self.dimension - self.others))

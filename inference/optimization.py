@@ -15,9 +15,18 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from . import smc
-from .adapter import CompiledModel, ModelGraph, Potentials, audit, compile_graph, read_model
+from .adapter import (
+    CompiledModel,
+    ModelGraph,
+    Potentials,
+    audit,
+    compile_graph,
+    examine,
+    read_model,
+)
 from .adapter.large import hyperparameters, starting_point
 from .ascent import ascend, begin, finished, is_large
+from .batch import checked
 from .climb import Objective, by_differences, climb, local_gaussian
 from .draws import labelled, points_of_trace
 from .gaussian import DENSE_LIMIT, Gaussian, fit_gaussian
@@ -59,6 +68,7 @@ class Optimum:
         return "\n".join([head, *lines, *(f"- {problem}" for problem in self.problems)])
 
 
+@checked
 def optimize(
     model: pm.Model | None = None,
     objective: Goal = "map",
@@ -230,6 +240,7 @@ def _optimum(
         converged, problems = False, ["The time limit cut the climb short. Allow more time."]
     if not converged and not problems:
         problems = ["The climb was still rising when it stopped. Rescale or bound the variables."]
+    problems = problems + examine(model, point)
     return Optimum(
         estimate,
         goal,

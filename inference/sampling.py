@@ -10,7 +10,8 @@ import pymc as pm
 import xarray as xr
 
 from . import smc
-from .adapter import CompiledModel, audit, check_backend, compile_graph, read_model
+from .adapter import CompiledModel, audit, check_backend, compile_graph, examine, read_model
+from .batch import checked
 from .collapsed import collapsed
 from .draws import exact_chains, to_datatree
 from .errors import EvidenceError
@@ -21,6 +22,7 @@ from .population import Population, chains_of, explore, independent_runs
 _UNEQUAL = 3.0  # in log mass; the rough measure used here scatters by about 1
 
 
+@checked
 def sample(
     model: pm.Model | None = None,
     method: Literal["nuts", "smc"] = "nuts",
@@ -69,9 +71,10 @@ def sample(
         audit(compiled)
         if not compiled.dimension:
             return to_datatree(compiled, exact_chains(compiled, chains, draws, entropy))
-        return to_datatree(
-            compiled, chains_of(_populations(collapsed(compiled), chains, entropy, monitor), draws)
-        )
+        runs = _populations(collapsed(compiled), chains, entropy, monitor)
+        for problem in examine(runs[0].target.model, runs[0].particles.points):
+            warnings.warn(problem, stacklevel=3)
+        return to_datatree(compiled, chains_of(runs, draws))
 
 
 def _populations(
@@ -90,7 +93,7 @@ def _populations(
     warnings.warn(
         "Independent SMC runs found different parts of the posterior, so these draws may miss "
         "some. Reparameterise the model or narrow its priors.",
-        stacklevel=3,
+        stacklevel=4,
     )
     return earlier[-chains:]
 

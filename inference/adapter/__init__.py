@@ -3,6 +3,7 @@
 from .audit import audit
 from .build import check_backend, compile_graph
 from .compiled import Block, CompiledModel, Terms
+from .examination import examine
 from .graph import ModelGraph, Potentials, read_model
 from .joint import Function, Joint, State, batch_size, some_of
 
@@ -19,6 +20,7 @@ __all__ = [
     "batch_size",
     "check_backend",
     "compile_graph",
+    "examine",
     "read_model",
     "some_of",
 ]

@@ -8,8 +8,13 @@ from typing import Any, Literal
 
 import numpy as np
 from cachetools import LRUCache
+from pymc.exceptions import NotConstantValueError
+from pytensor.graph import Variable
+from pytensor.graph.utils import MissingInputError
+from pytensor.tensor.exceptions import NotScalarConstantError
 
 from ..batch import Program, simplify
+from ..errors import EvidenceError
 from . import charts
 from .compiled import CompiledModel
 from .graph import ModelGraph
@@ -105,9 +110,19 @@ def compile_graph(graph: ModelGraph, sum_out: SumOut = True) -> CompiledModel:
         warnings.simplefilter("ignore")
         try:
             return _compile(graph, sum_out, lift=True)
-        except Exception:
-            # A real fault in the model is raised again here.
-            return _compile(graph, sum_out, lift=False)
+        except Exception as error:
+            if not _needs_constants(error):
+                raise
+        return _compile(graph, sum_out, lift=False)
+
+
+def _needs_constants(error: BaseException) -> bool:
+    """Whether a density asked for the value of a number that had been made an input."""
+    if isinstance(error, AttributeError):  # as pm.Interpolated does
+        return isinstance(error.obj, Variable) and error.name in ("data", "value")
+    if isinstance(error, EvidenceError):  # PyMC derives the density of x ** c for a constant c only
+        return isinstance(error.__cause__, NotImplementedError | RuntimeError)
+    return isinstance(error, NotScalarConstantError | NotConstantValueError | MissingInputError)
 
 
 def _compile(graph: ModelGraph, sum_out: SumOut, lift: bool) -> CompiledModel:

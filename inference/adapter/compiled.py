@@ -11,7 +11,7 @@ import numpy as np
 import pytensor
 from numpy.typing import NDArray
 
-from ..batch import BatchFunction, Program
+from ..batch import CheckedFunction, Program
 from ..batch.jax_backend import through_jax
 from .charts import is_discrete
 from .graph import ModelGraph
@@ -46,7 +46,7 @@ class CompiledModel:
 
     def __init__(self, graph: ModelGraph, structure: Structure, data: dict[Any, Any]) -> None:
         self.graph, self.structure, self.data = graph, structure, data
-        self._bound: dict[Program, BatchFunction] = {}
+        self._bound: dict[Program, CheckedFunction] = {}
         self.centring = dict.fromkeys(structure.centrings, 0.0)
         self.blocks: dict[str, Block] = {}
         self.dimension = 0
@@ -78,16 +78,15 @@ class CompiledModel:
         other.centring = self.centring | dict(centring)
         return other
 
-    def bound(self, program: Program, example: Sequence[NDArray] = ()) -> BatchFunction:
+    def bound(self, program: Program, example: Sequence[NDArray] = ()) -> CheckedFunction:
         """A program over the structure's symbols, with this model's data.
 
         Zero is a valid coordinate but may not be a valid value, so those need an ``example``.
         """
         if program not in self._bound:
-            function = program.bind(self.data, example)
-            if self.graph.backend == "jax" and program in self.structure.hot_programs():
-                function = through_jax(program, self.data, function)
-            self._bound[program] = function
+            jax = self.graph.backend == "jax" and program in self.structure.hot_programs()
+            wrap = through_jax if jax else CheckedFunction
+            self._bound[program] = wrap(program, program.plan(self.data, example))
         return self._bound[program]
 
     def owners(self, program: Program, source: Any) -> list[NDArray] | None:
@@ -156,6 +155,14 @@ class CompiledModel:
         weights = [np.atleast_1d(np.asarray(weight, float)) for weight in weights]
         outputs = self._at(self.structure.gradient, points, *weights)
         return Terms(*outputs[:3]), self._points(outputs[3:], len(points))
+
+    def density_calls(self, points: NDArray) -> list[tuple[CheckedFunction, list[NDArray]]]:
+        """The function behind ``terms``, and ``gradient`` if that has run, each with its inputs."""
+        inputs, gradient = self.inputs(points), self.structure.hot_programs()[1]
+        calls = [(self.bound(self.structure.terms), inputs)]
+        if gradient in self._bound:
+            calls.append((self._bound[gradient], [*inputs, *np.ones((3, 1))]))
+        return calls
 
     def log_jacobian(self, points: NDArray) -> NDArray:
         return self._at(self.structure.log_jacobian, points)[0]

@@ -20,7 +20,7 @@ from pytensor.gradient import NullTypeGradError
 from pytensor.graph import ancestors
 
 from ...declare import Interval
-from ..batch import BatchFunction, Program, simplify
+from ..batch import CheckedFunction, Program, simplify
 from ..errors import EvidenceError
 from . import charts
 from .audit import audit
@@ -41,7 +41,7 @@ class Function:
 
     def __init__(self, program: Program, names: list[str], data: Mapping[Any, Any]) -> None:
         self.names, self._program, self._data = names, program, data
-        self._bound: BatchFunction | None = None
+        self._bound: CheckedFunction | None = None
 
     def __call__(self, state: State, rng: np.random.Generator | None = None) -> list[NDArray]:
         return self._at([state[name] for name in self.names], batch_size(state), rng)

@@ -212,10 +212,14 @@ class LinearBlock:
         pieces = zip(np.split(coefficients, edges[:-1]), self.shapes.values(), strict=True)
         return [piece.reshape(*shape, -1) for piece, shape in pieces]
 
+    def density_call(self, points: NDArray, coefficients: NDArray) -> tuple[Any, list[NDArray]]:
+        inputs = [*self.rest.inputs(points), *self.split(coefficients)]
+        return self.rest.bound(self._programs.terms), inputs
+
     def terms(self, points: NDArray, coefficients: NDArray) -> Terms:
         """The correction holds the coefficients' own prior."""
-        function = self.rest.bound(self._programs.terms)
-        return Terms(*function(*self.rest.inputs(points), *self.split(coefficients)))
+        function, inputs = self.density_call(points, coefficients)
+        return Terms(*function(*inputs))
 
 
 def linear_block(model: CompiledModel) -> LinearBlock | None:

@@ -26,7 +26,12 @@ def _product(op: Dot, site: Site) -> Rule:
         (rows, inner), (_, columns) = site.shapes
         if not site.varies[0]:
             left = site.fixed[0].astype(dtype)
-            return lambda _, y: (left @ y.reshape(inner, -1)).reshape(rows, columns, y.shape[-1])
+
+            def times(_: NDArray, y: NDArray) -> NDArray:
+                batch = y.shape[-1]
+                return (left @ y.reshape(inner, columns * batch)).reshape(rows, columns, batch)
+
+            return times
         if not site.varies[1]:
             right = np.ascontiguousarray(site.fixed[1].T, dtype=dtype)
             return lambda x, _: right @ x
@@ -65,13 +70,22 @@ def cholesky(x: NDArray) -> NDArray:
         done = np.einsum("...ikb,...kb->...ib", lower[..., j:, :j, :], lower[..., j, :j, :])
         column = x[..., j:, j, :] - done
         lower[..., j:, j, :] = column / np.sqrt(column[..., :1, :])
-    return lower
+    return _nan_where(np.isnan(lower[..., -1:, -1:, :]), lower)
+
+
+def _nan_where(failed: NDArray, x: NDArray) -> NDArray:
+    """PyTensor makes the whole of a result NaN if any step of it fails."""
+    return np.where(failed, np.nan, x) if failed.any() else x
+
+
+def _is_complex(site: Site) -> bool:
+    return site.node.outputs[0].type.dtype.startswith("complex")
 
 
 @rule_for.register(Cholesky)
 @stacked_rule_for.register(Cholesky)
 def _cholesky(op: Cholesky, site: Site) -> Rule:
-    if site.shapes[0][-1] > _SMALL_MATRIX:
+    if site.shapes[0][-1] > _SMALL_MATRIX or _is_complex(site):
         return None
     return cholesky if op.lower else lambda x: cholesky(x.swapaxes(-2, -3)).swapaxes(-2, -3)
 
@@ -91,7 +105,10 @@ def _substitute(op: SolveTriangular, site: Site) -> Rule:
             done = np.einsum("...kb,...kjb->...jb", a[..., i, known, :], x[..., known, :, :])
             pivot = 1.0 if op.unit_diagonal else a[..., i, i, None, :]
             x[..., i, :, :] = (b[..., i, :, :] - done) / pivot
+        if not op.unit_diagonal:
+            singular = (a.diagonal(0, -3, -2) == 0).any(axis=-1)
+            x = _nan_where(singular[..., None, None, :], x)
         return x[..., 0, :] if op.b_ndim == 1 else x
 
     few_columns = op.b_ndim == 1 or site.shapes[1][-1] <= 4
-    return solve if order <= _SMALL_MATRIX or few_columns else None
+    return solve if (order <= _SMALL_MATRIX or few_columns) and not _is_complex(site) else None

@@ -18,8 +18,9 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, SpecifyShape
 
+from .elementwise import scalar_name
 from .fusion import Shapes, Step
-from .rules import reduced_axes
+from .rules import reduced_axes, rule_for
 
 _NONE = -(2**40)  # a value holds (greatest, minus the least), so that both combine by maximum
 _TAKES = (subtensor.Subtensor, subtensor.AdvancedSubtensor)
@@ -66,7 +67,7 @@ def _through(step: Step, inputs: list[NDArray], first_reached: bool) -> Any:
     core: Any = getattr(op, "core_op", op)
     if isinstance(op, Elemwise):
         # A validity check gives NaN or a constant, and links nothing in a valid model.
-        if type(op.scalar_op).__name__ == "Switch" and _is_check(fixed[1:]):
+        if scalar_name(op) == "Switch" and _is_check(fixed[1:]):
             return np.full(2, _NONE)
         return np.max(np.broadcast_arrays(*inputs), axis=0)
     if isinstance(op, CheckAndRaise):
@@ -77,16 +78,19 @@ def _through(step: Step, inputs: list[NDArray], first_reached: bool) -> Any:
         return np.maximum(
             inputs[0].max(axis=-2, keepdims=True), inputs[1].max(axis=-3, keepdims=True)
         )
+    move: Any = rule_for(op, step.site)  # the step itself would round the numbers to its own type
     if isinstance(op, basic.Join | basic.MakeVector):
-        return _as_whole_numbers(step.function(*inputs))
+        return _as_whole_numbers(move(*inputs))
     if isinstance(core, _MOVES_FIRST) and not any(step.site.varies[1:]):
-        return step.function(*inputs)
+        return move(*inputs)
     if isinstance(op, _PUTS) and op.set_instead_of_inc and not any(step.site.varies[2:]):
-        return _as_whole_numbers(step.function(*inputs))
+        return _as_whole_numbers(move(*inputs))
     if isinstance(op, _TAKES) and not first_reached:
+        indexed = [axis for axis, entry in enumerate(op.idx_list) if isinstance(entry, int)]
         indices = np.max(np.broadcast_arrays(*inputs[1:]), axis=0)
-        after = inputs[0].ndim - 2 - max(i for i, x in enumerate(op.idx_list) if isinstance(x, int))
-        return indices.reshape(*indices.shape[:-1], *(1,) * after, 2)
+        # The axes of indices that are apart go first.
+        last = indexed[-1] if np.ptp(indexed) < len(indexed) else len(indexed) - 1
+        return indices.reshape(*indices.shape[:-1], *(1,) * (inputs[0].ndim - 2 - last), 2)
     return everything
 
 

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,11 @@ def _log1mexp(x: NDArray) -> NDArray:
 
 def _second(shape_of: NDArray, value: NDArray) -> NDArray:
     return np.broadcast_to(value, np.broadcast_shapes(shape_of.shape, value.shape))
+
+
+def _whole_power(base: NDArray, power: NDArray) -> NDArray:
+    """NumPy refuses a negative power of an integer, where compiled PyTensor rounds it to zero."""
+    return np.where((power < 0) & (abs(base) != 1), 0, np.power(base, abs(power)))
 
 
 def _chained(function: Callable[[NDArray, NDArray], NDArray]) -> Callable[..., NDArray]:
@@ -78,18 +83,32 @@ _OPERATIONS = {
     "IsInf": Operation(np.isinf, "abs({0}) == np.inf"),
     "Second": Operation(_second, "{1}", 0),
     "Identity": Operation(np.asarray, "{0}", 0),
-    "Cast": Operation(np.asarray, "{0}", 0),  # operands arrive in the result's type
+    "Cast": Operation(np.asarray, "{0}", 0),  # every result is converted to its declared type
 }
+_STEPPED = {"Floor", "Ceil", "Trunc", "RoundHalfToEven", "RoundHalfAwayFromZero", "Sign"}
+_STEPPED |= {"IntDiv", "Mod"}
 
 
-def operation_of(scalar_op: Any, fixed: list[NDArray | None]) -> Operation | None:
-    """How to evaluate ``scalar_op``, given those of its operands that are known."""
-    name, count = type(scalar_op).__name__, len(fixed)
+def scalar_name(op: Any) -> str:
+    return type(getattr(op, "scalar_op", None)).__name__
+
+
+def decides(node: Any) -> bool:
+    """Whether the result moves in jumps, so that an operand's last digit can change it a lot."""
+    real = any(getattr(y.type, "dtype", "").startswith(("float", "complex")) for y in node.outputs)
+    return not real or scalar_name(node.op) in _STEPPED
+
+
+def operation_of(node: Any, fixed: list[NDArray | None]) -> Operation | None:
+    """How to evaluate an elementwise node, given those of its operands that are known."""
+    name, count = scalar_name(node.op), len(fixed)
     if name in ("Add", "Mul"):
         function, symbol = (np.add, " + ") if name == "Add" else (np.multiply, " * ")
         source = symbol.join(f"{{{i}}}" for i in range(count))
         return Operation(function if count == 2 else _chained(function), source, count - 1)
-    if name == "Pow" and fixed[1] is not None and fixed[1].size == 1:
+    if name == "Pow" and decides(node):
+        return Operation(_whole_power, cost=12)
+    if name == "Pow" and fixed[1] is not None and fixed[1].size == 1 and np.isrealobj(fixed[1]):
         power = float(fixed[1].item())
         if power == 2:
             return Operation(lambda x, _: x * x, "{0} * {0}")
@@ -99,7 +118,7 @@ def operation_of(scalar_op: Any, fixed: list[NDArray | None]) -> Operation | Non
             return Operation(np.power, source, 4)
     if name in _OPERATIONS:
         return _OPERATIONS[name]
-    specification = getattr(scalar_op, "nfunc_spec", None)
+    specification = getattr(node.op.scalar_op, "nfunc_spec", None)
     if specification is None or specification[1] != count:
         return None
     module, _, function_name = specification[0].rpartition(".")
@@ -107,19 +126,30 @@ def operation_of(scalar_op: Any, fixed: list[NDArray | None]) -> Operation | Non
     return function and Operation(function, cost=50 if module else 6)
 
 
+@cache
 def widest(dtype: Any) -> np.dtype:
-    """Everything runs in 64 bits: PyTensor would take the log of a small integer in 32."""
+    """Values are held in 64 bits: PyTensor would take the log of a small integer in 32."""
     dtype = np.dtype(dtype)
-    return np.dtype({"f": np.float64, "i": np.int64, "u": np.int64}.get(dtype.kind, dtype))
+    wide = {"f": np.float64, "i": np.int64, "u": np.int64}.get(dtype.kind, dtype)
+    return dtype if dtype == np.uint64 else np.dtype(wide)
+
+
+def result_type(variable: Any) -> np.dtype:
+    """What a result passes through on its way to 64 bits, since a small integer overflows."""
+    dtype = np.dtype(variable.type.dtype)
+    return widest(dtype) if dtype.kind == "f" else dtype
 
 
 def operand_types(node: Any) -> list[np.dtype]:
     """The type in which each operand of an elementwise node enters it."""
-    own = [widest(value.type.dtype) for value in node.inputs]
-    result = widest(node.outputs[0].type.dtype)
-    name = type(node.op.scalar_op).__name__
+    declared, name = [x.type.dtype for x in (*node.inputs, node.outputs[0])], scalar_name(node.op)
+    # floor(10 * float32(0.7)) is 7 in 32 bits, and 6 in 64.
+    *own, result = (
+        np.dtype(x) if x in ("float16", "float32") and decides(node) else widest(x)
+        for x in declared
+    )
     if name == "Switch":
         return [own[0], result, result]
-    if name != "Cast" and (result.kind == "b" or any(dtype.kind == "c" for dtype in own)):
+    if name in ("Cast", "Second") or result.kind == "b" or any(x.kind == "c" for x in own):
         return own
     return [result] * len(own)

@@ -10,6 +10,7 @@ import pytensor
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.compile.ops import FromFunctionOp
+from pytensor.conditional.op import IfElse
 from pytensor.graph import Constant, Variable, vectorize_graph
 from pytensor.graph.op import HasInnerGraph
 from pytensor.scalar import ScalarType
@@ -23,7 +24,7 @@ from .elementwise import widest
 from .rules import Site, to_common_batch
 
 # A user's function and PyTensor's compiled functions keep state between calls.
-_one_at_a_time = threading.RLock()
+one_at_a_time = threading.RLock()
 _compiled: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
@@ -40,7 +41,7 @@ def is_python(op: Any) -> bool:
     return isinstance(op, FromFunctionOp) or not (ours or isinstance(op, BatchOp))
 
 
-def _declared(variable: Any, value: Any) -> Any:
+def declared(variable: Any, value: Any) -> Any:
     if isinstance(variable.type, ScalarType):
         return np.dtype(variable.type.dtype).type(value)
     return np.asarray(value, variable.type.dtype) if is_array(variable) else value
@@ -48,9 +49,11 @@ def _declared(variable: Any, value: Any) -> Any:
 
 def perform(node: Any, values: Sequence[Any]) -> list[Any]:
     """The node's outputs at one point."""
-    inputs = [_declared(*pair) for pair in zip(node.inputs, values, strict=True)]
+    inputs = [declared(*pair) for pair in zip(node.inputs, values, strict=True)]
+    if isinstance(node.op, IfElse):
+        return inputs[1 : 1 + node.op.n_outs] if inputs[0] else inputs[1 + node.op.n_outs :]
     if isinstance(node.op, HasInnerGraph):
-        with _one_at_a_time:
+        with one_at_a_time:
             return _function_of(node)(*inputs)
     storage: list[list[Any]] = [[None] for _ in node.outputs]
     node.op.perform(node, inputs, storage)
@@ -77,7 +80,7 @@ def point_by_point(
     def looped(*values: Any) -> list[Any]:
         size = max(x.shape[-1] for x, array in zip(values, arrays, strict=True) if array)
         rows = []
-        with _one_at_a_time:
+        with one_at_a_time:
             for b in range(size):
                 point = [
                     x[..., min(b, x.shape[-1] - 1)].copy() if array else x
@@ -87,7 +90,7 @@ def point_by_point(
                     point[i] = values[i].spawn(1)[0]
                 rows.append(evaluate(point))
         return [
-            np.stack(column, axis=-1).astype(widest(cast(Any, variable).type.dtype))
+            _stacked(column, widest(cast(Any, variable).type.dtype))
             if is_array(variable)
             else values[streams[0]]
             for variable, column in zip(outputs, zip(*rows, strict=True), strict=True)
@@ -96,12 +99,25 @@ def point_by_point(
     return looped
 
 
+def _stacked(values: Sequence[Any], dtype: np.dtype) -> NDArray:
+    shape = max(map(np.shape, values), key=len)
+    filled = [np.full(shape, x) if x is np.nan else x for x in values]
+    return np.stack(filled, axis=-1).astype(dtype)
+
+
 def whole_graph(inputs: list[Any], outputs: list[Any]) -> Callable[..., list[Any]]:
-    """The last resort, for a graph whose shapes differ from point to point."""
+    """The last resort: the graph as PyMC would compile it, called for one point after another."""
     function = pytensor.function(inputs, outputs, on_unused_input="ignore")
+    real = all(getattr(y.type, "dtype", "").startswith("float") for y in outputs)
 
     def evaluate(point: list[Any]) -> Sequence[Any]:
-        return function(*map(_declared, inputs, point))
+        try:
+            return function(*map(declared, inputs, point))
+        except (IndexError, AssertionError):
+            # A sampler proposes points outside the prior, at which the rules too give NaN.
+            if not real:
+                raise
+            return [np.nan] * len(outputs)
 
     return point_by_point(evaluate, inputs, outputs)
 
@@ -111,11 +127,16 @@ def without_rule(site: Site) -> Callable[..., list[Any]]:
     node = site.node
     if isinstance(node.op, RandomVariable):
         return _draws(site)
-    if is_python(node.op) or not all(map(is_array, node.outputs)):
-        return point_by_point(
-            lambda point: perform(node, point[:-1]), [*node.inputs, pt.dscalar()], node.outputs
-        )
-    return _compiled_loop(site)
+    # PyTensor can loop over tensors only.
+    tensors = all(isinstance(x.type, DenseTensorType) for x in node.outputs) and all(
+        isinstance(x.type, DenseTensorType) or not varies
+        for x, varies in zip(node.inputs, site.varies, strict=True)
+    )
+    if tensors and not is_python(node.op):
+        return _compiled_loop(site)
+    return point_by_point(
+        lambda point: perform(node, point[:-1]), [*node.inputs, pt.dscalar()], node.outputs
+    )
 
 
 def _draws(site: Site) -> Callable[..., list[Any]]:
@@ -167,10 +188,10 @@ def _compiled_loop(site: Site) -> Callable[..., list[Any]]:
                 dtype=node.inputs[i].type.dtype,
             )
             if site.varies[i]
-            else _declared(node.inputs[i], site.fixed[i])
+            else declared(node.inputs[i], site.fixed[i])
             for i in kept
         ]
-        with _one_at_a_time:
+        with one_at_a_time:
             results = function(*inputs)
         return [np.moveaxis(x, 0, -1).astype(widest(x.dtype), order="C") for x in results]
 

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Sum
 
-from .elementwise import operand_types, operation_of, widest
+from .elementwise import operand_types, operation_of, result_type, widest
 from .rules import Site, reduced_axes
 
 _WORTH_COMPILING = 1500  # passes over elements, for each point
@@ -57,13 +57,14 @@ def _loop_shape(step: Step, shapes: Shapes) -> tuple[int, ...] | None:
         moved = [axis for axis in op.shuffle if shapes[step.inputs[0]][axis] != 1]
         fits = moved == sorted(moved)
     else:
-        operation = isinstance(op, Elemwise) and operation_of(op.scalar_op, step.site.fixed)
+        operation = isinstance(op, Elemwise) and operation_of(step.site.node, step.site.fixed)
         fits = bool(operation and operation.source)
     return _squeezed(shapes[step.outputs[0]]) if fits else None
 
 
 def _is_real(variable: Any) -> bool:
-    return np.dtype(getattr(variable.type, "dtype", object)).kind in "fiub"
+    dtype = np.dtype(getattr(variable.type, "dtype", object))
+    return dtype.kind in "fiub" and dtype not in (np.float16, np.uint64)
 
 
 def _is_sum(step: Step) -> bool:
@@ -94,7 +95,7 @@ def fuse(steps: list[Step], results: list[Any], shapes: Shapes, lone_points: boo
     for (_, loop), members in sorted(groups.items(), key=lambda item: -item[0][0]):
         group = [steps[i] for i in members]
         cost = sum(step.cost for step in group)
-        if not loop or len(group) < 2 or cost < _WORTH_COMPILING:
+        if not loop or 0 in loop or len(group) < 2 or cost < _WORTH_COMPILING:
             fused.extend(group)
             continue
         made = [step.outputs[0] for step in group]
@@ -176,9 +177,11 @@ class _Kernel:
         terms = [self._read(x, varies, frame) for x, varies in pairs]
         source, axes = terms[0], tuple(range(len(self.loop)))
         if isinstance(node.op, Elemwise):
-            operation = operation_of(node.op.scalar_op, step.site.fixed)
+            operation = operation_of(node, step.site.fixed)
             assert operation is not None and operation.source is not None
             source = operation.source.format(*map(_cast, terms, step.inputs, operand_types(node)))
+            # Numba would take True + True for 2, and widen a small integer that should overflow.
+            source = _converted(source, result_type(result), widest(result.type.dtype))
         if _is_sum(step):
             looped = [axis for axis, length in enumerate(frame) if length != 1]
             summed = set(reduced_axes(node.op, len(frame))) - set(looped[-1:] if self.lone else [])
@@ -228,7 +231,13 @@ class _Kernel:
 
 def _cast(term: str, value: Any, dtype: np.dtype) -> str:
     same = widest(value.type.dtype) == dtype
-    return term if same else f"np.{_TYPE_NAMES[dtype.kind]}({term})"
+    return term if same else _converted(term, dtype)
+
+
+def _converted(source: str, *dtypes: np.dtype) -> str:
+    for dtype in dict.fromkeys(dtypes):
+        source = f"np.{'bool_' if dtype.kind == 'b' else dtype.name}({source})"
+    return source
 
 
 @cache

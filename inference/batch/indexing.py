@@ -45,20 +45,21 @@ def _take(op: Any, site: Site) -> Rule:
 
 def _take_varying(op: Any, site: Site, start: int) -> Rule:
     """Index by a discrete variable. An index out of range gives NaN, which the audit reports."""
-    indexed = [axis for axis, entry in enumerate(op.idx_list) if isinstance(entry, int)]
-    whole = [entry == slice(None) for entry in op.idx_list]
-    if len(indexed) + sum(whole) != len(whole) or indexed[-1] - indexed[0] != len(indexed) - 1:
-        return None
     if any(value.type.dtype == "bool" for value in site.node.inputs[start:]):
         return None
-    first, lengths = indexed[0], [site.shapes[0][axis] for axis in indexed]
+    fixed = subtensor.unflatten_index_variables(site.fixed[start:], op.idx_list)
+    slices = tuple(entry if isinstance(entry, slice) else slice(None) for entry in fixed)
+    indexed = [axis for axis, entry in enumerate(op.idx_list) if isinstance(entry, int)]
+    lengths = [site.shapes[0][axis] for axis in indexed]
+    first = indexed[0] if np.ptp(indexed) < len(indexed) else 0  # as NumPy places the new axes
 
-    def take(x: NDArray, *indices: NDArray) -> NDArray:
-        if x.ndim == 2 and indices[0].min() >= 0 and indices[0].max() < len(x):
+    def take(x: NDArray, *given: NDArray) -> NDArray:
+        indices = [np.asarray(given[op.idx_list[axis]], np.int64) for axis in indexed]
+        if x.ndim == 2 and indices[0].min(initial=0) >= 0 and indices[0].max(initial=0) < len(x):
             return x.ravel().take(indices[0] * x.shape[1] + np.arange(x.shape[1]))
         pairs = list(zip(np.broadcast_arrays(*indices), lengths, strict=True))
         inside = np.all([(-length <= i) & (i < length) for i, length in pairs], axis=0)
-        moved = np.moveaxis(x, [*indexed, -1], range(len(indexed) + 1))
+        moved = np.moveaxis(x[slices], [*indexed, -1], range(len(indexed) + 1))
         taken = moved[(*(i % length for i, length in pairs), np.arange(x.shape[-1]))]
         rank = inside.ndim
         if x.dtype.kind == "f" and not inside.all():
@@ -105,7 +106,7 @@ def _put(op: Any, site: Site) -> Rule:
 
 def _put_varying(op: Any, site: Site) -> Rule:
     take, size = _take_varying(op, site, 2), int(np.prod(site.shapes[0]))
-    if take is None or getattr(op, "ignore_duplicates", False):
+    if take is None:
         return None
     numbered = np.arange(size).reshape(*site.shapes[0], 1)
 
@@ -115,6 +116,8 @@ def _put_varying(op: Any, site: Site) -> Rule:
         flat = positions * x.shape[-1] + np.arange(x.shape[-1])
         if op.set_instead_of_inc:
             result.reshape(-1)[flat] = y
+        elif getattr(op, "ignore_duplicates", False):
+            result.reshape(-1)[flat] = result.reshape(-1)[flat] + y
         else:
             np.add.at(result.reshape(-1), flat, y)
         return result
@@ -128,7 +131,7 @@ def _put_varying(op: Any, site: Site) -> Rule:
 @stacked_rule_for.register(ExtractDiag)
 def _gather(op: Any, site: Site) -> Rule:
     """These only move elements, so running them on element numbers says where each comes from."""
-    if any(site.varies[1:]):
+    if any(site.varies[1:]) or 0 in site.shapes[0]:
         return None
     node, shape, result = site.node, site.shapes[0], [[np.zeros(())]]
     arrays = [np.arange(int(np.prod(shape))).reshape(shape), *site.fixed[1:]]

@@ -1,6 +1,5 @@
 """The same batch function through JAX, which compiles loops whole and can use an accelerator."""
 
-from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -8,7 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pytensor.graph import Constant
 
-from .program import BatchFunction, Program, value_of
+from .checking import CheckedFunction
+from .fallback import declared
+from .lowering import nan_if_out_of_range
+from .program import BatchFunction, Program
 
 _SMALLEST_BATCH, _LARGEST_BATCH = 64, 4096
 
@@ -22,16 +24,18 @@ def _compiled(program: Program) -> tuple[list[Any], Any]:
         raise ImportError("backend='jax' needs JAX: pip install \"bayeszoo[jax]\"") from error
     jax.config.update("jax_enable_x64", True)
     data = [root for root in program.roots if not isinstance(root, Constant)]
-    single = get_jaxified_graph([*program.inputs, *data], program.outputs)
+    # JAX would move an index that is out of range to the nearest end.
+    outputs = nan_if_out_of_range(program.outputs, program.inputs, every_index=True)
+    single = get_jaxified_graph([*program.inputs, *data], outputs)
     axes = [-1] * len(program.inputs) + [None] * len(data)
     return data, jax.jit(jax.vmap(single, in_axes=axes, out_axes=-1))
 
 
 class _JaxFunction(BatchFunction):
-    def __init__(self, program: Program, data: Mapping[Any, Any], planned: BatchFunction) -> None:
+    def __init__(self, program: Program, planned: BatchFunction) -> None:
         vars(self).update(vars(planned))
         roots, self._function = _compiled(program)
-        self._data = [value_of(root, data) for root in roots]
+        self._data = [declared(root, planned.fixed[root]) for root in roots]
         self._largest = int(np.clip(self._chunk * 16, _SMALLEST_BATCH, _LARGEST_BATCH))
 
     def __call__(self, *inputs: NDArray, rng: Any = None, size: int | None = None) -> list[NDArray]:
@@ -45,10 +49,10 @@ class _JaxFunction(BatchFunction):
         return [np.concatenate(column, axis=-1)[..., :count] for column in zip(*parts, strict=True)]
 
 
-def through_jax(program: Program, data: Mapping[Any, Any], planned: BatchFunction) -> BatchFunction:
+def through_jax(program: Program, planned: BatchFunction) -> CheckedFunction:
     """``planned`` lends its costs, so the sampler makes the same choices on either backend."""
     if program.calls_python or planned.ragged:
         raise ValueError(
             "JAX cannot run Python operations or shapes that vary. Leave out backend=."
         )
-    return _JaxFunction(program, data, planned)
+    return CheckedFunction(program, _JaxFunction(program, planned))

@@ -1,16 +1,27 @@
 """Rewrite a graph into the small set of operations that have batch rules."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.rewriting import inline_ofg_node
 from pytensor.graph import FunctionGraph, Variable, rewrite_graph, vectorize_graph
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
+from pytensor.graph.traversal import toposort
+from pytensor.tensor import subtensor
 from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Dot
 from pytensor.tensor.rewriting.shape import ShapeFeature
+from pytensor.tensor.shape import Shape, Shape_i
+
+from .elementwise import scalar_name
+
+_TAKES = subtensor.Subtensor | subtensor.AdvancedSubtensor
+_PUTS = subtensor.IncSubtensor | subtensor.AdvancedIncSubtensor
 
 
 def simplify(outputs: Sequence[Variable]) -> list[Any]:
@@ -18,7 +29,7 @@ def simplify(outputs: Sequence[Variable]) -> list[Any]:
     if not outputs:
         return []
     graph = FunctionGraph(
-        outputs=list(outputs), clone=True, copy_inputs=False, features=[ShapeFeature()]
+        outputs=_with_wide_counts(outputs), clone=True, copy_inputs=False, features=[ShapeFeature()]
     )
     rewrite_graph(graph, include=("canonicalize", "stabilize"))
     if any(_scalar_name(x) == "Erfc" for x in graph.variables):
@@ -27,7 +38,7 @@ def simplify(outputs: Sequence[Variable]) -> list[Any]:
 
 
 def _scalar_name(x: Any) -> str:
-    return type(getattr(x.owner and x.owner.op, "scalar_op", None)).__name__
+    return scalar_name(x.owner and x.owner.op)
 
 
 @node_rewriter([pt.log, pt.log1p])
@@ -52,7 +63,7 @@ def _log_of_probit(graph: FunctionGraph, node: Any) -> list[Variable] | None:
 
 def lower(outputs: Sequence[Variable], point_inputs: Sequence[Variable]) -> list[Variable]:
     """Open every inner graph, and write products with a vector as sums that can be fused."""
-    graph = FunctionGraph(outputs=list(outputs), clone=True, copy_inputs=False)
+    graph = FunctionGraph(outputs=_with_wide_counts(outputs), clone=True, copy_inputs=False)
     open_inner_graphs(graph)
     varying, known = set(point_inputs), set(graph.variables)
     for node in graph.toposort():
@@ -66,7 +77,52 @@ def lower(outputs: Sequence[Variable], point_inputs: Sequence[Variable]) -> list
                 graph.replace(node.outputs[0], product.astype(node.outputs[0].type.dtype))
                 varying.update(graph.variables - known)
     rewrite_graph(graph, include=("merge",))
-    return list(graph.outputs)
+    return nan_if_out_of_range(graph.outputs, point_inputs, every_index=False)
+
+
+def _with_wide_counts(outputs: Sequence[Any]) -> list[Any]:
+    """A running sum of booleans or small integers is declared as such, but holds 64-bit counts."""
+    new: dict[Any, Any] = {}
+    for node in cast(Any, toposort(outputs)):
+        inputs = [new.get(x, x) for x in node.inputs]
+        if isinstance(node.op, CumOp) and not inputs[0].type.dtype.startswith(("float", "complex")):
+            inputs = [x if x.type.dtype == "uint64" else x.astype("int64") for x in inputs]
+        if inputs != node.inputs:
+            for old, y in zip(node.outputs, node.op.make_node(*inputs).outputs, strict=True):
+                new[old] = y.astype(old.type.dtype) if isinstance(node.op, Elemwise) else y
+    return [new.get(y, y) for y in outputs]
+
+
+def nan_if_out_of_range(
+    outputs: Sequence[Any], point_inputs: Sequence[Variable], every_index: bool
+) -> list[Any]:
+    """Where PyTensor would raise an ``IndexError`` at one point, the results that follow are NaN.
+
+    The rule that reads real numbers gives NaN itself, and is included only with ``every_index``.
+    """
+    checks: dict[Any, dict[Any, None]] = {x: {} for x in point_inputs}
+    for node in cast(Any, toposort(outputs)):
+        varying = [x for x in node.inputs if x in checks]
+        if not varying or isinstance(node.op, Shape | Shape_i):
+            continue
+        found = {check: None for x in varying for check in checks[x]}
+        marks_itself = isinstance(node.op, _TAKES) and node.inputs[0].type.dtype.startswith("float")
+        if isinstance(node.op, _TAKES | _PUTS) and (every_index or not marks_itself):
+            indices, axis = node.inputs[1 if isinstance(node.op, _TAKES) else 2 :], 0
+            for entry in node.op.idx_list:
+                index = indices[entry] if isinstance(entry, int) else None
+                is_mask = index is not None and index.type.dtype == "bool"
+                if index in checks and not is_mask:
+                    i, length = pt.as_tensor(index).astype("int64"), node.inputs[0].shape[axis]
+                    found[pt.switch(pt.all((-length <= i) & (i < length)), 0.0, np.nan)] = None
+                axis += index.type.ndim if index is not None and is_mask else 1
+        checks.update(dict.fromkeys(node.outputs, found))
+    return [
+        pt.add(y, *checks[y]).astype(y.type.dtype)
+        if checks.get(y) and getattr(y.type, "dtype", "").startswith("float")
+        else y
+        for y in outputs
+    ]
 
 
 def open_inner_graphs(graph: FunctionGraph) -> None:

@@ -18,17 +18,18 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 from pytensor.tensor.basic import AllocEmpty
 from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.elemwise import CAReduce, Elemwise
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 
 from . import algebra, fallback, indexing  # noqa: F401  (importing a rule registers it)
+from .checking import CheckedFunction, distrust
 from .dependence import sole_owners
-from .elementwise import operation_of, widest
+from .elementwise import operation_of, scalar_name, widest
 from .fusion import Shapes, Step, fuse
 from .lowering import lower
-from .rules import RaggedError, Site, rule_for
+from .rules import RaggedError, Site, rule_for, typed
 from .scan import BatchedScan
 from .threads import in_parallel
 
@@ -50,14 +51,18 @@ class Program:
         self.calls_python = any(fallback.is_python(node.op) for node in self.nodes)
         self._looped: Any = None
 
-    def bind(self, data: Mapping[Any, Any], example: Sequence[NDArray] = ()) -> "BatchFunction":
+    def bind(self, data: Mapping[Any, Any], example: Sequence[NDArray] = ()) -> CheckedFunction:
         """Fix the data. ``example`` is a valid batch, needed only if zeros are not valid."""
+        return CheckedFunction(self, self.plan(data, example))
+
+    def plan(self, data: Mapping[Any, Any], example: Sequence[NDArray] = ()) -> "BatchFunction":
+        """The same function, without its checks against PyTensor."""
         planner = self._planner(data, example)
         with np.errstate(all="ignore"):
             try:
                 return planner.plan()
             except RaggedError:
-                return self._point_by_point(planner.given)
+                return self.point_by_point(planner.given, _PYTHON_CALL_COST)
 
     def owners(
         self,
@@ -71,6 +76,8 @@ class Program:
         That is -1 where there is none. The result is None if some element may depend on several.
         With ``among``, only those flat positions count, and owners are places in that list.
         """
+        if distrust():
+            return None  # the answer is worked out by the rules
         planner = self._planner(data, example)
         with np.errstate(all="ignore"):
             try:
@@ -86,7 +93,7 @@ class Program:
         ]
         return _Planner(self, fixed, example)
 
-    def _point_by_point(self, fixed: dict[Any, Any]) -> "BatchFunction":
+    def point_by_point(self, fixed: dict[Any, Any], cost: float) -> "BatchFunction":
         roots = [x for x in self.roots if not isinstance(x, Constant)]
         marker = pt.dscalar("batch")  # tells the loop its length where no input does
         if self._looped is None:
@@ -94,7 +101,7 @@ class Program:
             outputs = graph_replace(self.outputs, stand_ins, strict=False)
             inputs = [*self.inputs, *stand_ins.values(), marker]
             self._looped = fallback.whole_graph(inputs, outputs)
-        step = Step(self._looped, [*self.inputs, *roots, marker], self.outputs, _PYTHON_CALL_COST)
+        step = Step(self._looped, [*self.inputs, *roots, marker], self.outputs, cost)
         function = BatchFunction(self, [step], self.outputs, fixed, marker, widest_array=1)
         function.ragged = True
         return function
@@ -127,6 +134,7 @@ class _Planner:
         self.trial.update(dict.fromkeys(program.streams, np.random.default_rng(0)))
         self.same_as: dict[Any, Any] = {}
         self.steps: list[Step] = []
+        self.folded: list[Step] = []
 
     def trace(self) -> tuple[list[Step], list[Any], Shapes]:
         """The steps that are needed, the values that hold the results, and every shape."""
@@ -143,11 +151,14 @@ class _Planner:
     def plan(self) -> "BatchFunction":
         steps, results, shapes = self.trace()
         unknowns = sum(math.prod(shapes[x]) for x in self.program.inputs)
-        steps = fuse(steps, results, shapes, lone_points=unknowns > _MANY_UNKNOWNS)
-        sizes = [math.prod(shapes[y]) for step in steps for y in step.outputs]
-        return BatchFunction(
-            self.program, steps, results, self.fixed, self.marker, max(sizes, default=1)
+        lone_points = unknowns > _MANY_UNKNOWNS
+        fused = fuse(steps, results, shapes, lone_points)
+        sizes = [math.prod(shapes[y]) for step in fused for y in step.outputs]
+        function = BatchFunction(
+            self.program, fused, results, self.fixed, self.marker, max(sizes, default=1)
         )
+        function.unfused, function.lone_points = [*self.folded, *steps], lone_points
+        return function
 
     def _value(self, x: Any) -> Any:
         return self.trial[x] if x in self.trial else _batch_of_one(x, self.fixed[x])
@@ -180,7 +191,7 @@ class _Planner:
     def _step(self, site: Site, inputs: list[Any]) -> Step:
         node = site.node
         if rule := rule_for(node.op, site):
-            return Step(rule, inputs, node.outputs, site=site)
+            return Step(typed(rule, node), inputs, node.outputs, site=site)
         if isinstance(node.op, Scan) and (site.varies[0] or node.op.info.as_while):
             raise RaggedError
         scans = BatchedScan.applies(site)
@@ -191,8 +202,9 @@ class _Planner:
         node = site.node
         if isinstance(node.op, AllocEmpty):
             return [np.zeros([int(length) for length in site.fixed], widest(node.op.dtype))]
-        if isinstance(node.op, Elemwise | CAReduce) and (rule := rule_for(node.op, site)):
-            return [rule(*map(self._value, inputs))[..., 0]]
+        if isinstance(node.op, Elemwise | CAReduce | DimShuffle) and rule_for(node.op, site):
+            self.folded.append(step := self._step(site, inputs))
+            return [step.function(*map(self._value, inputs))[..., 0]]
         if BatchedScan.applies(site):
             values = BatchedScan(site, Program)(*map(self._value, [*inputs, self.marker]))
             return [value[..., 0] for value in values]
@@ -205,7 +217,7 @@ class _Planner:
             if not all(site.fixed[1:]):
                 raise op.exc_type(op.msg)
             return inputs[0]
-        if type(getattr(op, "scalar_op", None)).__name__ != "Switch" or site.varies[0]:
+        if scalar_name(op) != "Switch" or site.varies[0]:
             return None
         if site.fixed[0].any() and not site.fixed[0].all():
             return None
@@ -227,7 +239,7 @@ class _Planner:
         if step.site is None:
             return 3000 + 100 * max(made, read)
         if isinstance(op, Elemwise):
-            operation = operation_of(op.scalar_op, site.fixed)
+            operation = operation_of(site.node, site.fixed)
             return made * (operation.cost if operation else 1)
         if isinstance(core, Dot):
             return made * (1 + site.shapes[0][-1] / (1 if all(site.varies) else 10))
@@ -252,7 +264,9 @@ class BatchFunction:
     ) -> None:
         self.cost = sum(step.cost for step in steps)
         self.ragged = False  # whether shapes differ between points, which forces a loop
+        self.lone_points = False  # whether a batch of one point has kernels of its own
         self.calls_python = program.calls_python
+        self.fixed, self.results, self.marker, self.unfused = fixed, results, marker, steps
         self._streams = len(program.streams)
         given = [*program.inputs, marker, *program.streams]
         used = [*given, *(x for step in steps for x in [*step.inputs, *step.outputs]), *results]

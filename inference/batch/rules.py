@@ -9,7 +9,7 @@ it does not apply.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import singledispatch
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,7 @@ from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.sort import ArgSortOp, SortOp
 
-from .elementwise import operand_types, operation_of, widest
+from .elementwise import operand_types, operation_of, result_type, widest
 
 type Rule = Callable[..., Any] | None
 
@@ -67,16 +67,26 @@ def stacked_rule_for(op: Any, site: Site) -> Rule:
     return None
 
 
+def typed(rule: Callable[..., Any], node: Any) -> Callable[..., Any]:
+    """The rule, with its result converted as PyTensor converts it: True + True is True."""
+    result = node.outputs[0]
+    if len(node.outputs) > 1 or isinstance(node.op, IfElse):
+        return rule
+    if all(getattr(x.type, "dtype", None) == "float64" for x in [*node.inputs, result]):
+        return rule
+    declared, held = result_type(result), widest(result.type.dtype)
+    return lambda *values: np.asarray(np.asarray(rule(*values), declared), held)
+
+
 @rule_for.register
 def _elementwise(op: Elemwise, site: Site) -> Rule:
-    operation = operation_of(op.scalar_op, site.fixed)
+    operation = operation_of(site.node, site.fixed)
     if operation is None or len(site.node.outputs) > 1:
         return None
     function, types = operation.function, operand_types(site.node)
-    result = widest(site.node.outputs[0].type.dtype)
     if all(widest(x.type.dtype) == dtype for x, dtype in zip(site.node.inputs, types, strict=True)):
         return function
-    return lambda *values: function(*map(np.asarray, values, types)).astype(result, copy=False)
+    return lambda *values: function(*map(np.asarray, values, types))
 
 
 @rule_for.register
@@ -99,15 +109,15 @@ def _reduce(op: CAReduce, site: Site) -> Rule:
         "Mul": np.multiply,
         "Maximum": np.maximum,
         "Minimum": np.minimum,
-        "AND": np.logical_and,
-        "OR": np.logical_or,
+        "AND": np.bitwise_and,
+        "OR": np.bitwise_or,
     }.get(type(op.scalar_op).__name__)
     axes = reduced_axes(op, len(site.shapes[0]))
     if isinstance(op, math.ProdWithoutZeros):
         return lambda x: np.where(x.any(axis=axes), np.where(x == 0, 1, x).prod(axis=axes), 0)
     if ufunc is None:
         return None
-    dtype = widest(site.node.outputs[0].type.dtype)
+    dtype = widest(op.acc_dtype or site.node.outputs[0].type.dtype)
     return lambda x: ufunc.reduce(x, axis=axes, dtype=dtype)
 
 
@@ -125,9 +135,11 @@ def _argmax(op: math.Argmax, site: Site) -> Rule:
 
 @rule_for.register
 def _sort(op: SortOp | ArgSortOp, site: Site) -> Rule:
-    axis = getattr(op, "axis", None)
-    axis = int(site.required(1)[0] if axis is None else axis) % len(site.shapes[0])
-    return lambda x, *_: (np.sort if isinstance(op, SortOp) else np.argsort)(x, axis=axis)
+    if isinstance(op, SortOp):
+        return lambda x: np.sort(x, op.axis)
+    # The order of ties depends on the algorithm, which NumPy chooses by the kind and the type.
+    dtype, kind = site.node.inputs[0].type.dtype, cast(Any, op.kind)
+    return lambda x: np.argsort(np.asarray(x, dtype), op.axis, kind)
 
 
 @rule_for.register
@@ -181,6 +193,12 @@ def _allocate(op: basic.Alloc, site: Site) -> Rule:
 @rule_for.register(extra_ops.Unique)
 def _sized_by_inputs(op: Any, site: Site) -> Rule:
     raise RaggedError
+
+
+@rule_for.register
+def _repeat(op: extra_ops.Repeat, site: Site) -> Rule:
+    (repeats,) = site.required(1)
+    return lambda x, _: np.repeat(x, repeats, op.axis)
 
 
 @rule_for.register

@@ -71,7 +71,7 @@ class BatchedScan:
             kind = t if self.counters else 0
             if kind not in self.plans:
                 counters = {symbol: value[t] for symbol, value in self.counters.items()}
-                self.plans[kind] = self.program.bind(self.data | counters, inner)
+                self.plans[kind] = self.program.plan(self.data | counters, inner)
             # Copied, since a result may be a view of a row that is about to be overwritten.
             results = iter([y.copy() for y in self.plans[kind].unchunked(inner, size, rng)])
             for buffer, origin, taps in zip(buffers, origins, self.writes, strict=True):
