@@ -1,5 +1,6 @@
 """Compare the models in a user's own Python file: what ``bayeszoo compare`` does."""
 
+import csv
 import os
 import runpy
 import sys
@@ -238,7 +239,9 @@ def _mixed_measures(graphs: Mapping[str, ModelGraph]) -> list[str]:
 
 
 def _listed(text: str) -> list[str]:
-    return [word.strip() for word in text.split(",") if word.strip()]
+    """A name with a comma in it goes in double quotes."""
+    words = next(csv.reader(text.splitlines(), skipinitialspace=True), [])
+    return [word.strip() for word in words if word.strip()]
 
 
 def _chosen(found: dict[str, pm.Model], options: Options) -> dict[str, pm.Model]:

@@ -7,7 +7,6 @@ where no draw of the whole posterior would satisfy the statement.
 
 import ast
 import operator
-import re
 from collections.abc import Callable, Mapping
 from functools import partial, reduce
 from typing import Any, Literal
@@ -23,6 +22,7 @@ from .api import refit
 from .nulls import index_of
 from .ratio import BayesFactor, ratio_of
 from .remote import run_sharing_time
+from .statements import syntax_of
 
 type Statement = str | Callable[[Mapping[str, Any]], Any]
 
@@ -84,7 +84,7 @@ def _parsed(text: str, graph: ModelGraph) -> Any:
         )
 
     try:
-        return build(ast.parse(re.sub(r"\|([^|]+)\|", r"abs(\1)", text.strip()), mode="eval").body)
+        return build(syntax_of(text, variables))
     except SyntaxError as error:
         raise EvidenceError(f"Cannot read the hypothesis {text!r}.") from error
 

@@ -44,7 +44,8 @@ def read_null(model: CompiledModel, null: Mapping[str, Any]) -> list[Held]:
 
 def read_element(model: CompiledModel, text: str) -> tuple[str, tuple[int, ...]]:
     graph = model.graph
-    match = None if text in graph.free else re.fullmatch(r"(.+?)\[(.+)\]", text)
+    names = "|".join(map(re.escape, sorted(graph.free, key=len, reverse=True)))
+    match = None if text in graph.free else re.fullmatch(rf"({names}|.+?)\[(.+)\]", text)
     name = match[1] if match else text
     if name not in graph.free:
         raise EvidenceError(

@@ -16,18 +16,23 @@ def labelled(
     graph: ModelGraph, arrays: Mapping[str, NDArray], leading: Sequence[str]
 ) -> xr.Dataset:
     """Arrays with the model's dimensions and coordinates, after the ``leading`` dimensions."""
-    variables = {}
+    variables, labels = {}, {_storable(dim): own for dim, own in graph.coords.items()}
     for name, array in arrays.items():
         shape = array.shape[len(leading) :]
-        dims = graph.dims.get(name, [])
-        fits = len(dims) == len(shape) and all(
-            len(graph.coords.get(dim, range(n))) == n for dim, n in zip(dims, shape, strict=True)
+        dims = [_storable(dim) for dim in graph.dims.get(name, [])]
+        fits = len(dims) == len({*dims}) == len(shape) and all(
+            len(labels.get(dim, range(n))) == n for dim, n in zip(dims, shape, strict=True)
         )
         dims = dims if fits else [f"{name}_dim_{axis}" for axis in range(len(shape))]
-        variables[name] = xr.Variable([*leading, *dims], array)
+        variables[_storable(name)] = xr.Variable([*leading, *dims], array)
     sizes = {dim: n for variable in variables.values() for dim, n in variable.sizes.items()}
-    coords = {dim: _labels(graph.coords.get(str(dim), range(n))) for dim, n in sizes.items()}
+    coords = {dim: _labels(labels.get(str(dim), range(n))) for dim, n in sizes.items()}
     return xr.Dataset(variables, coords)
+
+
+def _storable(name: str) -> str:
+    """A ``DataTree`` reads a slash or a lone dot as a path, and ArviZ has taken two names."""
+    return f"{name}_" if name in ("chain", "draw", ".", "..") else name.replace("/", "_per_")
 
 
 def _labels(labels: Iterable[Any]) -> NDArray:
@@ -60,9 +65,9 @@ def posterior_values(model: CompiledModel, idata: Any, names: Iterable[str]) -> 
         raise ValueError("idata has no posterior group. Pass what pm.sample returned.")
     values = {}
     for name in names:
-        if name not in posterior:
+        if _storable(name) not in posterior:
             raise ValueError(f"The trace has no draws of '{name}', so it is of another model.")
-        draws = posterior[name].transpose("chain", "draw", ...)
+        draws = posterior[_storable(name)].transpose("chain", "draw", ...)
         for dim in (
             set(map(str, draws.coords))
             & set(model.graph.dims.get(name, ()))

@@ -1,6 +1,7 @@
 """Turn a report into one self-contained page, and save its figures and tables beside it."""
 
 import base64
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +27,12 @@ _TEMPLATES = jinja2.Environment(
 
 
 def write_page(report: Report, folder: RunFolder, **context: Any) -> None:
-    sections = [
-        (title, [{"block": block} | _prepare(block, folder) for block in blocks])
-        for title, blocks in report.sections
-    ]
+    with warnings.catch_warnings():  # a letter that the figures' font lacks is drawn as a box
+        warnings.filterwarnings("ignore", r"Glyph \d+ .* missing from")
+        sections = [
+            (title, [{"block": block} | _prepare(block, folder) for block in blocks])
+            for title, blocks in report.sections
+        ]
     page = _TEMPLATES.get_template("report.html").render(
         headline=report.headline, sections=sections, **context
     )

@@ -14,7 +14,9 @@ import matplotlib
 import numpy as np
 
 from ...data import InputError
+from ...evidence import EvidenceError
 from ..catalogue import Study, load_study
+from ..user_code import own_line
 from .cache import Cache
 from .diagnostics import (
     add_diagnostics,
@@ -121,8 +123,11 @@ def _analysed(study: Study, options: Any, run: Run) -> tuple[Report, bool]:
     except Exception as error:
         if isinstance(error, InputError | OSError):
             raise
-        if run.failed:  # whatever the study then tripped on follows from that
-            cause = f"It needs the fit of {' or of '.join(map(repr, run.failed))}, which failed."
+        if run.failed:
+            cause = f"The fit of {' and of '.join(map(repr, run.failed))} failed."
+            # What the study then tripped on mostly follows from that, but may be a second fault.
+            if last := own_line(error) or (isinstance(error, EvidenceError) and str(error)):
+                run.warnings.append(f"After that failure, the study stopped here: {last}")
         elif is_from_engine(error):
             cause = f"A calculation that it needs failed. {cause_of(error)}"
         else:

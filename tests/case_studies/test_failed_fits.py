@@ -63,6 +63,11 @@ def test_with_every_fit_failed_there_is_a_report_and_no_answer():
     assert results["headline"].startswith("There is no answer")
 
 
+def test_a_failure_does_not_hide_a_mistake_in_another_model():
+    Path("mine.py").write_text(MODELS.replace('"y", 1,', '"y", pm.Flat("level"),'))
+    assert "'level'" in finished(1, "compare", "mine.py")["warnings"][1]
+
+
 def test_a_slip_in_the_users_code_still_stops_the_run(capsys):
     Path("mine.py").write_text(MODELS.replace("np.linalg", "numpy.linalg"))
     assert main(["compare", "mine.py"]) == 1

@@ -361,3 +361,40 @@ def test_tables_and_equations_read_as_a_paper_would_have_them():
     low = Path("run/tables/averaged-parameters.md").read_text().splitlines()[2].split("|")[3]
     assert float(low) == pytest.approx(3000 + variance * Y.sum() - 1.96 * variance**0.5, abs=0.1)
     assert "<mn>1</mn><msqrt><mi>precision</mi></msqrt>" in Path("run/report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("family", "exact_mass"),
+    [
+        ("BetaBinomial('y', n=10, alpha=2, beta=3", stats.betabinom(10, 2, 3)),
+        ("HyperGeometric('y', N=50, k=20, n=10", stats.hypergeom(50, 20, 10)),
+    ],
+)
+def test_a_winner_with_no_cdf_for_a_vector_is_checked(family, exact_mass):
+    y = [3, 5, 4, 2, 6, 4]
+    Path("mine.py").write_text(
+        f"import pymc as pm\nwith pm.Model() as wins:\n    pm.{family}, observed={y})\n"
+        f"with pm.Model() as loses:\n    pm.Binomial('y', 10, 0.9, observed={y})\n"
+    )
+    results = compare("run")
+    assert results["models"]["wins"]["log_z"] == pytest.approx(exact_mass.logpmf(y).sum())
+    assert (results["answer"]["fits_data"], results["warnings"]) == (True, [])
+
+
+def test_an_edit_to_a_module_elsewhere_is_seen(tmp_path, monkeypatch):
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.syspath_prepend(tmp_path / "elsewhere")
+    Path("mine.py").write_text(
+        "import far, numpy as np, pymc as pm, pytensor, pytensor.tensor as pt\n"
+        "scaled = pytensor.wrap_py([pt.dscalar], [pt.dscalar])(lambda x: np.asarray(far.f(x)))\n"
+        "with pm.Model() as own:\n"
+        "    pm.Normal('y', scaled(pm.Normal('x')), observed=np.loadtxt('y.txt'))\n"
+    )
+    # The edit leaves alone the few points by which a fit recognises its own model.
+    for out, formula, mean in [("1", "0.0", 0), ("2", "float(abs(x) > 0.6)", 1)]:
+        (tmp_path / "elsewhere" / "far.py").write_text(f"def f(x): return {formula}")
+        fit = compare(out, "--target-se", "0.1")["models"]["own"]
+        del sys.modules["far"]
+        share = 2 * stats.norm.sf(0.6)
+        truth = np.log(stats.norm.pdf(Y[:, None], [0, mean]).prod(axis=0) @ [1 - share, share])
+        assert abs(fit["log_z"] - truth) < 4 * fit["se"] + 1e-6
