@@ -44,11 +44,15 @@ class Findings:
 
 def classifier_report(found: Findings) -> Report:
     last, factor, chosen = found.rows.attributes[-1].name, found.factors[-1], found.path[-1][0]
+    odds = f"on including {last} are unknown"
+    if np.isfinite(factor.log_bf):
+        odds = (
+            f"are {as_odds(factor.log_bf)} {'for' if factor.log_bf > 0 else 'against'} including "
+            f"{last} (log Bayes factor {with_error(factor.log_bf, factor.se)})"
+        )
     report = Report(
         f"For predicting {found.rows.outcome}, the evidence keeps "
-        f"{', '.join(chosen) or 'no predictor'}. Given all the others, the odds are "
-        f"{as_odds(factor.log_bf)} {'for' if factor.log_bf > 0 else 'against'} including {last} "
-        f"(log Bayes factor {with_error(factor.log_bf, factor.se)}).",
+        f"{', '.join(chosen) or 'no predictor'}. Given all the others, the odds {odds}.",
         {"log_bf": factor.log_bf, "se": factor.se, "predictor": last, "chosen": chosen},
         {"the share of each class": found.check},
     )
@@ -68,6 +72,7 @@ def classifier_report(found: Findings) -> Report:
 def _predictor_section(report: Report, found: Findings) -> None:
     names = [each.name for each in found.rows.attributes]
     log_bf, se = np.transpose([(each.log_bf, each.se) for each in found.factors])
+    log_bf[np.isinf(log_bf)] = np.nan  # against a fit that failed
     report.answer["predictors"] = {
         name: {"log_bf": each.log_bf, "se": each.se, "reliable": each.reliable}
         for name, each in zip(names, found.factors, strict=True)
@@ -86,7 +91,7 @@ def _predictor_section(report: Report, found: Findings) -> None:
     axis.xaxis.set_major_formatter("{x:g}")
     axis.set_yticks(range(len(names)), map(axis_label, names))
     axis.set(xlabel="log Bayes factor for keeping it", ylim=(len(names) - 0.5, -0.5))
-    axis.set_xlim(1.6 * min(log_bf.min(), -2), 1.6 * max(log_bf.max(), 2))
+    axis.set_xlim(1.6 * np.nanmin([*log_bf, -2]), 1.6 * np.nanmax([*log_bf, 2]))
     report.figure(
         "predictors",
         figure,
