@@ -15,7 +15,7 @@ from ..inference import EvidenceError, smc
 from ..inference.adapter import CompiledModel
 from ..inference.batch import in_parallel
 from ..inference.modes import admit, far_points, unexplained_modes
-from ..inference.monitor import Monitor, expired, stream
+from ..inference.monitor import Monitor, expired, in_time, limited, seconds_left, stream
 from ..inference.moves import Level, halves
 from ..inference.optimization import quick_settings
 from ..inference.population import Population, explore, fit_guide
@@ -42,7 +42,11 @@ def _by_bridging(
 ) -> Finding:
     rng, meter, centred = stream(entropy, 0, 5), Meter(), model.recentred(1.0)
     trace_checks.refuse_other_data(model, idata)
-    points, heights = trace_checks.possible_points(centred, idata, rng)
+    with limited(seconds_left() / 3):  # the bridge needs three such passes over the trace
+        read = in_time(lambda: trace_checks.possible_points(centred, idata, rng))
+    if read is None:
+        return by_tempering(model, target_se, entropy, monitor)
+    points, heights = read
     chains, draws = len(points), points.shape[1] // 2 * 2
     if chains * draws < _FEWEST_DRAWS or draws < 8:
         raise EvidenceError(

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from ..inference import EvidenceError
 from ..inference.adapter import CompiledModel
 from ..inference.draws import points_of_trace, posterior_values
+from ..inference.monitor import until_expired
 from ..inference.moves import Mover
 from ..inference.target import Particles
 
@@ -42,7 +43,8 @@ def possible_points(
     """
     points = points_of_trace(model, idata, rng)
     flat = points.reshape(-1, model.dimension).copy()
-    heights = np.sum(model.terms(flat), axis=0)
+    batches = until_expired(np.array_split(flat, 1 + len(flat) // 500))
+    heights = np.concatenate([np.sum(model.terms(batch), axis=0) for batch in batches])
     lost = ~np.isfinite(heights + flat.sum(axis=1))
     if lost.any():
         nudged = {}

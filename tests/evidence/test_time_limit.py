@@ -115,9 +115,10 @@ def test_a_large_model_stops_at_its_limit(clock, method):
     assert used < 2 * least + 100 and fit.se == np.inf and "more time" in fit.problems[0]
 
 
-def test_a_trace_whose_checks_were_cut_short_is_not_reliable(clock):
-    fit = log_evidence(student(2), idata=trace(), target_se=0.1, time_limit=1, **SEED)
-    assert not fit.reliable and "more time" in repr(fit)
+@pytest.mark.parametrize(("limit", "method"), [(1, "smc"), (15_000, "bridge")])
+def test_a_trace_is_used_if_there_is_time_and_its_checks_are_never_skipped(clock, limit, method):
+    fit = log_evidence(student(2), idata=trace(), target_se=0.1, time_limit=limit, **SEED)
+    assert fit.method == method and not fit.reliable and "more time" in repr(fit)
 
 
 @pytest.mark.parametrize("workers", [0, 1])
