@@ -13,8 +13,13 @@ import tempfile
 import time
 
 import numpy as np
-from bayeszoo.case_studies.frame_tools import close_fit, estimate_detector, in_frame
-from bayeszoo.case_studies.restoration import Restoration, richardson_lucy_errors, rmse, target_se
+from bayeszoo.case_studies.saturn.frames import close_fit, estimate_detector, in_frame
+from bayeszoo.case_studies.saturn.restoration import (
+    Restoration,
+    richardson_lucy_errors,
+    rmse,
+    target_se,
+)
 from bayeszoo.case_studies.toolkit import run_study
 from bayeszoo.evidence import log_evidence
 from bayeszoo.evidence.matrix_free import LargeFit

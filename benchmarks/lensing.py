@@ -11,7 +11,7 @@ import secrets
 import time
 
 import numpy as np
-from bayeszoo.case_studies.mass_map import TARGET_SE, MassMap
+from bayeszoo.case_studies.abell.mass_map import TARGET_SE, MassMap
 from bayeszoo.evidence import log_evidence
 from bayeszoo.models.abell import Grid, free_form
 from bayeszoo.models.abell_simulator import REDSHIFT, SimulatedCluster

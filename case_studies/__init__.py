@@ -1,5 +1,8 @@
 """Worked examples, each a script that goes from data to a report.
 
+Each study is a folder: start at its ``study.py``. ``toolkit/`` is what they share, ``catalogue.py``
+lists them, and ``editing.py`` copies one for a user to edit.
+
 Importing this package does not import PyMC; running a study does.
 """
 

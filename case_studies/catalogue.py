@@ -18,7 +18,8 @@ STUDIES = {
     "saturn": "What does this blurred image show, and which of its features are real?",
     "abell": "Where is the mass in this cluster, given the shapes of galaxies behind it?",
 }
-"""Each study's question. Its script is the module of the same name, with _ for -."""
+"""Each study's question. Its folder has the same name, with _ for -."""
+_MODEL_FILES = {"polynomial-order": "polynomial", "classifier": "classifiers"}
 COMPARE = "compare"
 """What stands for the study's name in a run of ``bayeszoo compare``."""
 
@@ -36,12 +37,17 @@ class Study:
     """The file whose models are compared, if it is a run of ``bayeszoo compare``."""
 
 
-def script_path(name: str) -> Path:
+def package_of(name: str) -> str:
     if name not in STUDIES:
         raise InputError(f"There is no study {name!r}. Choose from: {', '.join(STUDIES)}.")
-    return Path(__file__).with_name(f"{name.replace('-', '_')}.py")
+    return f"{__package__}.{name.replace('-', '_')}"
+
+
+def model_module(name: str) -> str:
+    """The module that holds the study's priors and likelihood."""
+    return f"bayeszoo.models.{_MODEL_FILES.get(name, name.replace('-', '_'))}"
 
 
 def load_study(name: str) -> Study:
-    script = importlib.import_module(f".{script_path(name).stem}", __package__)
+    script = importlib.import_module(f"{package_of(name)}.study")
     return Study(name, STUDIES[name], script)

@@ -1,7 +1,7 @@
 """A study as ordinary files in a folder of the user's: written by ``new``, loaded by ``run``.
 
-The files are the installed ones, with only their imports rewritten. The script becomes
-``study.py``, its helpers lie beside it, and its models are in ``models/``. A run folder's
+The files are the installed ones, with only their imports rewritten. ``study.py`` is at the
+top, with any helpers beside it, and the models are in ``models/``. A run folder's
 ``source/`` has the same layout, so it runs in the same way.
 """
 
@@ -12,23 +12,27 @@ import json
 import sys
 import tomllib
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
 from ..data import InputError
-from .catalogue import STUDIES, Study, script_path
+from .catalogue import STUDIES, Study, model_module, package_of
 from .user_code import running
 
 MANIFEST, SCRIPT = "study.toml", "study.py"
-_HERE = Path(__file__).parent
-_COPIED = {"bayeszoo.case_studies": "", "bayeszoo.models": "models/"}
+_ROOT = Path(__file__).parent.parent
+_MODELS = "bayeszoo.models"
 
 
-def copy_study(name: str, folder: Path) -> list[Path]:
-    """Write the named study's files into a new or empty folder."""
-    files = study_files(name, STUDIES.get(name, ""), script_path(name))
+def copy_study(name: str, folder: Path, *, everything: bool = True) -> list[Path]:
+    """Write the study's script and model file into a new or empty folder.
+
+    With ``everything``, its report and all its helpers are copied too.
+    """
+    script = _path_of(f"{package_of(name)}.study")
+    files = study_files(name, STUDIES[name], script, everything=everything)
     folder = folder.expanduser()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} already exists and is never overwritten. Name a new folder.")
@@ -42,41 +46,43 @@ def write_files(files: dict[str, bytes], folder: Path) -> list[Path]:
     return [folder / name for name in files]
 
 
-def study_files(name: str, question: str, script: Path) -> dict[str, bytes]:
-    """An installed script and all that it imports of models and helpers, by their new paths."""
-    texts: dict[str, str] = {}
-    pending = [(SCRIPT, "bayeszoo.case_studies", script)]
+def study_files(name: str, question: str, script: Path, *, everything: bool) -> dict[str, bytes]:
+    """The files of a copy of an installed study, by their paths within it."""
+    home = f"{__package__}.{script.parent.name}"
+
+    def is_copied(module: str) -> bool:
+        own = module.rpartition(".")[0] in (home, _MODELS) and _path_of(module).is_file()
+        return own and (everything or module == model_module(name))
+
+    texts = {MANIFEST: f"study = {json.dumps(name)}\nquestion = {json.dumps(question)}\n"}
+    texts[SCRIPT], pending = _relocated(script, home, is_copied)
     while pending:
-        target, package, path = pending.pop()
-        if target in texts:
-            continue
-        lines = path.read_text(encoding="utf-8").splitlines(keepends=True)
-        for node in ast.walk(ast.parse("".join(lines))):
-            if isinstance(node, ast.ImportFrom) and node.level:
-                written = "." * node.level + (node.module or "")
-                module = importlib.util.resolve_name(written, package)
-                own = [x for alias in node.names for x in _copied(module, alias.name)]
-                pending += own
-                if not own:
-                    old, row = f"from {written} ", node.lineno - 1
-                    lines[row] = lines[row].replace(old, f"from {module} ", 1)
-                elif node.level == 2:  # the models are now inside the study's folder
-                    lines[node.lineno - 1] = lines[node.lineno - 1].replace("from ..", "from .", 1)
-        texts[target] = "".join(lines)
-    settings = {"study": name, "question": question}
-    texts[MANIFEST] = "".join(
-        f"{key} = {json.dumps(text, ensure_ascii=False)}\n" for key, text in settings.items()
-    )
+        package, path = pending[-1].rpartition(".")[0], _path_of(pending.pop())
+        target = f"models/{path.name}" if package == _MODELS else path.name
+        if target not in texts:
+            texts[target], imported = _relocated(path, package, is_copied)
+            pending += imported
     return {target: text.encode() for target, text in sorted(texts.items())}
 
 
-def _copied(module: str, imported: str) -> list[tuple[str, str, Path]]:
-    """The file to copy for ``from module import imported``, if there is one."""
-    package, _, stem = (f"{module}.{imported}" if module in _COPIED else module).rpartition(".")
-    if package not in _COPIED:
-        return []
-    path = _HERE.parent / package.removeprefix("bayeszoo.") / f"{stem}.py"
-    return [(f"{_COPIED[package]}{stem}.py", package, path)] if path.is_file() else []
+def _path_of(module: str) -> Path:
+    return _ROOT.joinpath(*module.split(".")[1:]).with_suffix(".py")
+
+
+def _relocated(path: Path, package: str, is_copied: Callable[[str], bool]) -> tuple[str, list[str]]:
+    """The file's text with its imports as a copy needs them, and those that are copied too."""
+    lines, copied = path.read_text(encoding="utf-8").splitlines(keepends=True), []
+    for node in ast.walk(ast.parse("".join(lines))):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            written = "." * node.level + (node.module or "")
+            source = importlib.util.resolve_name(written, package)
+            own = [*filter(is_copied, [source, *(f"{source}.{x.name}" for x in node.names)])]
+            copied += own
+            # A copy's models are in a folder beside its script.
+            new = written.replace("...", ".") if own else source
+            row = node.lineno - 1
+            lines[row] = lines[row].replace(f"from {written} ", f"from {new} ", 1)
+    return "".join(lines), copied
 
 
 @contextmanager

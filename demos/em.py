@@ -6,7 +6,7 @@ with app.setup:
     from functools import cache
 
     import numpy as np
-    from bayeszoo.case_studies.lifetime_records import Records
+    from bayeszoo.case_studies.light_bulbs.records import Records
     from bayeszoo.case_studies.toolkit import COLOURS, new_figure
     from bayeszoo.demos.lesson import Control, Lesson, legend_above
     from bayeszoo.inference import EMResult, em

@@ -6,7 +6,7 @@ with app.setup:
     from functools import cache
 
     import numpy as np
-    from bayeszoo.case_studies.gibbs_lessons import Example, total_variation
+    from bayeszoo.case_studies.beta_binomial.lessons import Example, total_variation
     from bayeszoo.case_studies.toolkit import COLOURS, new_figure
     from bayeszoo.demos.lesson import Control, Lesson, legend_above
     from matplotlib.figure import Figure

@@ -4,7 +4,7 @@ app = marimo.App(width="medium", app_title="Occam's razor")
 
 with app.setup:
     import numpy as np
-    from bayeszoo.case_studies.polynomial_exact import Projection, teaching_points
+    from bayeszoo.case_studies.polynomial_order.exact import Projection, teaching_points
     from bayeszoo.case_studies.toolkit import COLOURS, new_figure
     from bayeszoo.demos.lesson import Control, Lesson, caveat, legend_above
     from bayeszoo.evidence import log_evidence

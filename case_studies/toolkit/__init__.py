@@ -1,4 +1,8 @@
-"""What every study shares: options, the run and its folder, the report, and checks of fit."""
+"""What every study shares: options, the run and its folder, the report, and checks of fit.
+
+Start at ``run.py``, through which a study reads data and fits models, and ``report.py``, which it
+returns. ``runner.py`` turns the two into a folder.
+"""
 
 from .goodness_of_fit import FitCheck, check_counts, check_measurements, check_residuals
 from .model_check import check_model

@@ -54,7 +54,8 @@ def output_checksums(folder: Path) -> dict[str, str]:
 def _source(study: Study, run: Run) -> tuple[dict[str, bytes], dict[str, str]]:
     """The files for ``source/``, and for a file of models, where among them to run it."""
     if (code := study.code) is None:
-        return study_files(study.name, study.question, Path(study.script.__file__)), {}
+        script = Path(study.script.__file__)
+        return study_files(study.name, study.question, script, everything=True), {}
     run.warnings += [
         f"{path.name} is too large to copy into the run folder, which therefore cannot be verified."
         for path in sorted(code.too_large)

@@ -1,0 +1,326 @@
+"""The report of the light-bulbs study."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from matplotlib.figure import Figure
+from scipy import special, stats
+
+from ...evidence import Evidence
+from ...inference import EMResult, Optimum
+from ..toolkit import (
+    COLOURS,
+    FitCheck,
+    Report,
+    as_probability,
+    axis_label,
+    new_figure,
+    plural,
+    with_error,
+)
+from .records import Records
+
+# Curves that can lie on top of each other, as an exponential and a Weibull do, differ in style too.
+_CURVES = ((COLOURS["fit"], "-"), (COLOURS["rival"], "--"), (COLOURS["part"], "-."))
+
+
+@dataclass(frozen=True)
+class FamilyFit:
+    model: pm.Model
+    evidence: Evidence
+    em: EMResult
+    draws: dict[str, np.ndarray]
+    cumulative_hazard: Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Findings:
+    records: Records
+    typical: float
+    direct: Optimum
+    plain: EMResult
+    """Textbook steps for the exponential mean, which need not have converged."""
+    fits: dict[str, FamilyFit]
+    check: FitCheck
+    truth: float | None
+
+    @cached_property
+    def probabilities(self) -> dict[str, float]:
+        shares = special.softmax([fit.evidence.log_z for fit in self.fits.values()])
+        return dict(zip(self.fits, shares.tolist(), strict=True))
+
+    @property
+    def best(self) -> str:
+        return max(self.fits, key=lambda family: self.probabilities[family])
+
+    @property
+    def em(self) -> EMResult:
+        return self.fits["exponential"].em
+
+    @property
+    def theta(self) -> float:
+        return float(self.direct.estimate["theta"])
+
+
+def lifetime_report(found: Findings) -> Report:
+    answer = _answer(found)
+    report = Report(_headline(found, answer), answer, {"the lifetimes": found.check})
+    for family, fit in found.fits.items():
+        for problem in fit.em.problems:
+            report.warn(f"The {family} has no maximum-likelihood estimate. {problem}")
+    for problem in found.direct.problems:
+        report.warn(f"The direct maximum is in doubt. {problem}")
+    if found.em.converged and abs(answer["theta_em"] - found.theta) > 0.01 * answer["theta_se"]:
+        report.warn("EM and direct maximisation disagree on the mean. Do not quote either.")
+    if abs(np.log(found.theta / found.typical)) > 4:
+        report.warn(
+            "The mean life is far in the tail of its prior, which then pulls on the posterior and "
+            "the evidence. Give --typical-life."
+        )
+    # The simulated bulbs are a lesson in EM. With real ones, the distribution matters most.
+    lesson = [_em_section, _posterior_section]
+    for section in [*lesson, _family_section] if found.truth else [_family_section, *lesson]:
+        section(report, found)
+    report.section("The model")
+    report.model(
+        found.fits["exponential"].model,
+        "Read from the exponential model that ran. 'between' says that a lifetime lies in an "
+        "interval. EM integrates between those bounds; the sampler and the evidence use the CDF.",
+    )
+    return report
+
+
+def _answer(found: Findings) -> dict[str, Any]:
+    em, theta = found.em, found.fits["exponential"].draws["theta"]
+    return {
+        "theta_em": em.estimate["theta"] if em.converged else None,
+        "theta_mle": found.theta,
+        "theta_se": em.standard_errors.get("theta"),
+        "missing_information": em.missing_information,
+        "theta_posterior_mean": theta.mean(),
+        "theta_interval_95": np.quantile(theta, [0.025, 0.975]),
+        "best": found.best,
+        "families": {
+            family: {
+                "probability": found.probabilities[family],
+                "estimate": fit.em.estimate if fit.em.converged else None,
+                "standard_errors": fit.em.standard_errors,
+                "log_likelihood": fit.em.log_likelihood[-1] if fit.em.converged else None,
+            }
+            for family, fit in found.fits.items()
+        },
+    }
+
+
+def _headline(found: Findings, answer: dict[str, Any]) -> str:
+    mean = f"{found.theta:.6g} by direct maximisation"
+    if found.em.converged:
+        mean = f"{with_error(float(answer['theta_em']), float(answer['theta_se']))} by EM"
+    records, share = found.records, found.probabilities[found.best]
+    caution = ", so the exponential mean is not to be trusted" * (
+        found.probabilities["exponential"] < 0.05
+    )
+    return (
+        f"If lifetimes are exponential, their mean is {mean}, from {plural(records.units, 'unit')} "
+        f"with {plural(records.failures.size, 'known failure time')}. Of three distributions the "
+        f"{found.best} is the most probable ({as_probability(share)}){caution}."
+    )
+
+
+def _em_section(report: Report, found: Findings) -> None:
+    report.section("EM, step by step")
+    report.text(
+        "Were every lifetime known, the best exponential mean would be their average. The E step "
+        "gives each unseen lifetime its distribution within its interval, under the current mean. "
+        "The M step maximises the resulting Q function. Both are derived from the model."
+    )
+    if found.truth:
+        report.text(
+            "For n failure times u, and r failures among m bulbs inspected at t, they amount to "
+            "the step of Flury and Zoppè:"
+        )
+        report.formula(
+            r"\theta' = \frac{\sum u + r \left(\theta - \frac{t e^{-t/\theta}}{1 - e^{-t/\theta}}"
+            r"\right) + (m - r)(\theta + t)}{n + m}"
+        )
+    rate = f"{found.em.missing_information:.1%}" if found.em.converged else "a share"
+    report.figure(
+        "em",
+        _em_figure(found),
+        "Left: each Q function, shifted to touch the log likelihood at the current mean (dot), "
+        "lies below it everywhere. So its top (triangle) can only be better. Right: the unseen "
+        f"lifetimes hold {rate} of the information, and each plain step leaves that share of the "
+        "error. SQUAREM extrapolates along the steps; each of its cycles takes up to three.",
+    )
+    path = found.plain.path["theta"][:9]
+    steps = {
+        "step": range(len(path)),
+        "mean": path,
+        "log likelihood": found.plain.log_likelihood[:9],
+    }
+    report.table(
+        "em-path",
+        pd.DataFrame(steps),
+        f"The first plain steps. Maximising the likelihood directly gives {found.theta:.7g}.",
+        {"mean": ".7g", "log likelihood": ".5f"},
+    )
+
+
+def _em_figure(found: Findings) -> Figure:
+    plain, path = found.plain, found.plain.path["theta"]
+    figure, (left, right) = new_figure(1, 2, height=3.7, width_ratios=[3, 2])
+    grid = np.geomspace(0.9 * min(path[0], found.theta), 1.5 * max(path[0], found.theta), 48)
+    curve = plain.objective_at({"theta": grid})
+    left.plot(grid, curve, color=COLOURS["data"], linewidth=2, label="log likelihood", zorder=3)
+    for step, (colour, style) in zip(range(len(path) - 1), _CURVES, strict=False):
+        *bound, top = plain.lower_bound({"theta": np.r_[grid, path[step + 1]]}, step)
+        left.plot(grid, bound, style, color=colour, linewidth=1.1, label=f"Q at step {step}")
+        left.plot(path[step], plain.log_likelihood[step], "o", color=colour, zorder=4)
+        left.plot(path[step + 1], top, "^", color=colour, zorder=4)
+    span = max(curve.max() - plain.log_likelihood[0], 2.0)
+    left.set(xlabel="mean lifetime", ylabel="log likelihood", title="Climbing on lower bounds")
+    left.set_ylim(curve.max() - 1.1 * span, curve.max() + 0.06 * span)
+    left.legend(loc="best")
+    limit = found.em.path["theta"][-1] if found.em.converged else found.theta
+    for result, label, colour in (
+        (plain, "plain steps", "fit"),
+        (found.em, "SQUAREM cycles", "rival"),
+    ):
+        error = np.abs(result.path["theta"] / limit - 1)
+        right.semilogy(
+            np.where(error > 1e-13, error, np.nan), "o-", color=COLOURS[colour], label=label
+        )
+    right.set(xlabel="iteration", ylabel="relative distance from the limit", title="The path")
+    right.xaxis.get_major_locator().set_params(integer=True)
+    right.legend()
+    return figure
+
+
+def _posterior_section(report: Report, found: Findings) -> None:
+    theta = found.fits["exponential"].draws["theta"]
+    low, high = np.quantile(theta, [0.025, 0.975])
+    report.section("The posterior, from the same model")
+    figure, axis = new_figure(height=2.7)
+    ends = tuple(np.quantile(theta, [0.0005, 0.998]))
+    axis.hist(
+        theta, 40, range=ends, density=True, color=COLOURS["fit"], alpha=0.55, label="posterior"
+    )
+    if found.em.converged:
+        grid, error = np.linspace(ends[0], ends[1], 200), found.em.standard_errors["theta"]
+        label = "EM's estimate and standard error"
+        axis.plot(
+            grid, stats.norm.pdf(grid, found.theta, error), color=COLOURS["rival"], label=label
+        )
+    if found.truth:
+        axis.axvline(found.truth, color=COLOURS["data"], linestyle=":", label="true mean")
+    axis.set(xlabel="mean lifetime, if exponential", ylabel="probability density")
+    axis.legend()
+    missed = found.truth is not None and not low < found.truth < high
+    report.figure(
+        "posterior",
+        figure,
+        f"The posterior mean is {theta.mean():.4g}, and the central 95% runs from {low:.4g} to "
+        f"{high:.4g}. The prior is lognormal about {found.typical:.4g}; EM ignores it."
+        + " The true mean lies outside that interval, as it should in one data set in 20."
+        * missed,
+    )
+
+
+def _family_section(report: Report, found: Findings) -> None:
+    report.section("Which distribution?")
+    report.figure(
+        "failures",
+        _failure_figure(found),
+        "The share that has failed by each time: posterior medians, with a 95% band for the most "
+        "probable distribution. Inspections have 68% intervals.",
+    )
+    rows = [
+        (family, fit.evidence.log_z, fit.evidence.se, found.probabilities[family])
+        for family, fit in found.fits.items()
+    ]
+    report.table(
+        "evidence",
+        pd.DataFrame(rows, columns=["distribution", "log Z", "se", "probability"]),
+        "The three have equal prior probability. The exponential is the Weibull of shape 1, so "
+        "those odds depend on how far the shape was allowed to stray, which --shape-sd sets.",
+        {"log Z": "±se", "probability": ".3g"},
+    )
+    estimates = [
+        (
+            family,
+            name,
+            float(value),
+            float(fit.em.standard_errors[name]),
+            float(fit.em.missing_by_parameter[name]),
+            fit.em.log_likelihood[-1],
+        )
+        for family, fit in found.fits.items()
+        for name, value in (fit.em.estimate if fit.em.converged else {}).items()
+    ]
+    columns = [
+        "distribution",
+        "parameter",
+        "estimate",
+        "se",
+        "missing information",
+        "log likelihood",
+    ]
+    report.table(
+        "estimates",
+        pd.DataFrame(estimates, columns=columns),
+        "Maximum likelihood by EM, with standard errors from the observed information.",
+        {"estimate": ".6g", "se": ".3g", "missing information": "z.0%", "log likelihood": ".3f"},
+    )
+
+
+def _failure_figure(found: Findings) -> Figure:
+    records = found.records
+    figure, axis = new_figure()
+    grid = np.linspace(0, 1.05 * records.times.max(), 161)[1:]
+    for (family, fit), (colour, style) in zip(found.fits.items(), _CURVES, strict=False):
+        low, middle, high = np.quantile(
+            -np.expm1(-fit.cumulative_hazard(grid)), [0.025, 0.5, 0.975], 0
+        )
+        axis.plot(
+            grid,
+            middle,
+            style,
+            color=colour,
+            label=f"{family} ({as_probability(found.probabilities[family])})",
+        )
+        if family == found.best:
+            axis.fill_between(grid, low, high, color=colour, alpha=0.18, linewidth=0)
+    if records.failures.size:
+        timed = stats.ecdf(stats.CensoredData(records.failures, right=records.survivors)).cdf
+        steps = np.r_[0, timed.quantiles], np.r_[0, timed.probabilities]
+        axis.step(*steps, where="post", color=COLOURS["data"], linewidth=1.1, label="Kaplan-Meier")
+    if records.inspections.size:
+        at, dead, units = _pooled(records)
+        share = dead / units
+        low, high = stats.beta.ppf([[0.16], [0.84]], dead + 0.5, units - dead + 0.5)
+        errors = np.maximum([share - low, high - share], 0)
+        axis.errorbar(
+            at, share, errors, fmt="o", color=COLOURS["data"], elinewidth=0.8, label="inspections"
+        )
+    axis.set(
+        xlabel=axis_label(records.time_label),
+        ylabel="share failed",
+        xlim=(0, grid[-1]),
+        ylim=(-0.02, None),
+    )
+    axis.legend()
+    return figure
+
+
+def _pooled(records: Records, most: int = 20) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The times, failures and units of the inspections, with neighbours merged if they are many."""
+    distinct, place = np.unique(records.inspections, return_inverse=True)
+    pool = place * min(most, distinct.size) // distinct.size
+    units = np.bincount(pool, records.inspected)
+    times = np.bincount(pool, records.inspected * records.inspections) / units
+    return times, np.bincount(pool, records.failed), units

@@ -1,0 +1,107 @@
+"""A restored image with its uncertainty, taken from a fit; and its score against a known truth."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+import pymc as pm
+from scipy import ndimage
+from scipy.special import ndtri
+
+from ...evidence import Evidence
+from ...models.saturn import Detector, Noise
+from ..toolkit import evaluate_terms, posterior_draws
+from .frames import in_frame, shifted_richardson_lucy
+
+HALF_WIDTH_90 = float(ndtri(0.95))
+
+
+def target_se(data: np.ndarray) -> float:
+    """Rival priors differ by tenths of a nat for each pixel, so this is fine enough."""
+    return 0.05 * data.size
+
+
+@dataclass(frozen=True)
+class Restoration:
+    image: np.ndarray
+    """The scene within the frame, with the background added back: its posterior mean, or its mode
+    where the fit is Laplace's."""
+    sd: np.ndarray
+    background: np.ndarray
+    expected: np.ndarray
+    draws: int
+
+    @classmethod
+    def of(cls, model: pm.Model, fit: Evidence) -> "Restoration":
+        draws, names = posterior_draws(fit.idata, 200), ["image", "background", "expected"]
+        count = len(next(iter(draws.values())))
+
+        def scenes(values: dict[str, np.ndarray]) -> np.ndarray:
+            image, background, expected = evaluate_terms(model, names, values).values()
+            return np.stack(
+                [in_frame(image, expected.shape[1:]) + background, background, expected], 1
+            )
+
+        mode = {str(name): x.to_numpy()[None] for name, x in fit.idata["mode"].data_vars.items()}
+        centre = scenes(mode)[0]
+        # Moments about the mode, a few draws at a time: all at once would fill the memory.
+        shift, squares = np.zeros(centre.shape), np.zeros(centre.shape[1:])
+        for part in np.array_split(np.arange(count), min(count, 1 + count * centre.size // 2**23)):
+            offsets = scenes({name: x[part] for name, x in draws.items()}) - centre
+            shift += offsets.sum(axis=0) / count
+            squares += (offsets[:, 0] ** 2).sum(axis=0)
+        sd = np.sqrt(np.maximum(squares - count * shift[0] ** 2, 0) / (count - 1))
+        image, background, expected = centre if fit.method == "laplace" else centre + shift
+        return cls(image, sd, background, expected, count)
+
+    def coverage(self, truth: np.ndarray) -> float:
+        """The share of pixels on the object whose 90% interval holds the truth."""
+        inside = np.abs(self.image - truth) <= HALF_WIDTH_90 * self.sd
+        return float(inside[truth > 0.05 * truth.max()].mean())
+
+    def is_mostly_points(self, psf: np.ndarray) -> bool:
+        """Whether half of the clear light above the sky is narrower than twice the PSF's core."""
+        width = max(5, 2 * round(np.sqrt((psf > psf.max() / 2).sum())) + 1)
+        light = self.image - np.median(self.image)
+        clear = light > 4 * np.median(self.sd)
+        narrow = np.asarray(ndimage.white_tophat(self.image, width))
+        return bool(narrow[clear].sum() > 0.5 * light[clear].sum())
+
+
+def worst_misfit(residuals: np.ndarray, noise: Noise) -> tuple[float, int, int] | None:
+    """The size, row and column of a patch whose summed residuals chance cannot explain."""
+    used, patches = np.isfinite(residuals), []
+    # A lone count where few are expected is many deviations out, so counts need larger patches.
+    for width in (27, 81) if noise in ("poisson", "poisson-gaussian") else (3, 9, 27, 81):
+        total, count = (
+            ndimage.uniform_filter(x, width, mode="constant") * width**2
+            for x in (np.nan_to_num(residuals), used.astype(float))
+        )
+        sizes = np.abs(total) / np.sqrt(np.maximum(count, 1))
+        patches.append((float(sizes.max()), *divmod(int(sizes.argmax()), sizes.shape[1])))
+    return max(patches) if max(patches)[0] > 6 else None
+
+
+def rmse(image: np.ndarray, truth: np.ndarray) -> float:
+    return float(np.sqrt(np.mean((image - truth) ** 2)))
+
+
+def richardson_lucy_errors(
+    data: np.ndarray, psf: np.ndarray, detector: Detector, truth: np.ndarray
+) -> tuple[list[float], np.ndarray]:
+    """The error at each iteration, until well past the best; and the best image."""
+    errors, best, least = [], truth, 0
+    for count, (image, _) in enumerate(shifted_richardson_lucy(data, psf, detector)):
+        errors.append(rmse(image, truth))
+        if errors[-1] <= errors[least]:
+            best, least = image, count
+        if count > min(2 * least + 20, 5000):
+            break
+    return errors, best
+
+
+def richardson_lucy_after(
+    iterations: int, data: np.ndarray, psf: np.ndarray, detector: Detector
+) -> np.ndarray:
+    steps = shifted_richardson_lucy(data, psf, detector)
+    return next(itertools.islice(steps, iterations - 1, None))[0]
