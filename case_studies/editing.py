@@ -26,7 +26,7 @@ _ROOT = Path(__file__).parent.parent
 _MODELS = "bayeszoo.models"
 
 
-def copy_study(name: str, folder: Path, *, everything: bool = True) -> list[Path]:
+def copy_study(name: str, folder: Path, *, everything: bool = False) -> list[Path]:
     """Write the study's script and model file into a new or empty folder.
 
     With ``everything``, its report and all its helpers are copied too.
@@ -56,6 +56,7 @@ def study_files(name: str, question: str, script: Path, *, everything: bool) -> 
 
     texts = {MANIFEST: f"study = {json.dumps(name)}\nquestion = {json.dumps(question)}\n"}
     texts[SCRIPT], pending = _relocated(script, home, is_copied)
+    pending += [model_module(name)] * (name in STUDIES)
     while pending:
         package, path = pending[-1].rpartition(".")[0], _path_of(pending.pop())
         target = f"models/{path.name}" if package == _MODELS else path.name

@@ -76,9 +76,12 @@ def run(
 def new(
     study: Annotated[str, typer.Argument(help=", ".join(STUDIES))],
     folder: Annotated[Path, typer.Argument(help="A new or empty folder.", metavar="DIR")],
+    everything: Annotated[
+        bool, typer.Option("--all", help="Also copy the figures, the wording and every helper.")
+    ] = False,
 ) -> None:
-    """Copy a study's models and script into a folder, for you to edit."""
-    for path in copy_study(study, folder):
+    """Copy a study's model file and script into a folder, for you to edit."""
+    for path in copy_study(study, folder, everything=everything):
         show(str(path), "dim")
     name = f"./{folder}" if str(folder) in STUDIES else str(folder)
     show(f"Edit the priors and the likelihood in {folder / 'models'}, and the choice of models in")

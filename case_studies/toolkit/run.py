@@ -59,6 +59,7 @@ class Run:
     progressbar: bool = False
     executor: Executor | None = None
     cache: Cache = field(default_factory=Cache)
+    study: str = ""
     reused: list[str] = field(default_factory=list)
     """The fits that came from the cache."""
     warnings: list[str] = field(default_factory=list)
@@ -112,14 +113,22 @@ class Run:
         self.files(options.data)  # only now, so that a file past the size limit is never copied
         return table
 
-    def series(self, options: SeriesOptions, built_in: Series | None = None) -> Series:
-        """The points that the options choose, from ``--data`` or else from ``built_in``."""
+    def series(
+        self, options: SeriesOptions, built_in: Series | None = None, *, replicates: bool = False
+    ) -> Series:
+        """The points that the options choose, from ``--data`` or else from ``built_in``.
+
+        Where x starts again, the user must choose a scan, unless such passes are ``replicates``.
+        """
         if options.data is None and built_in is not None:
             if options.columns is not None:
                 raise InputError("--columns chooses from a file: give one with --data.")
             series = built_in.between(*sorted(options.range)) if options.range else built_in
         else:
-            series = read_series(self.table(options), options.column_list(), options.range)
+            table, columns = self.table(options), options.column_list()
+            # Copies of this study made by release 0.1.0 cannot ask for replicates.
+            replicates = replicates or self.study == "polynomial-order"
+            series = read_series(table, columns, options.range, replicates=replicates)
         self.data_notes += series.notes
         return replace(
             series,

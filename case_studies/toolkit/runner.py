@@ -73,7 +73,7 @@ def run_study(
     options = resolve_options(study.script.Options, study.name, given)
     target = Path(out or f"runs/{_plain(study.name)}-{datetime.now():%Y%m%d-%H%M%S}")
     with run_folder(target, exact=out is not None) as folder, matplotlib.rc_context(STYLE):
-        run = Run(seed, folder, say, progressbar, executor, Cache(reuse=not fresh))
+        run = Run(seed, folder, say, progressbar, executor, Cache(reuse=not fresh), study.name)
         report, answered = _analysed(study, options, run)
         add_rivals(report, run)
         provenance = record_provenance(study, given, options, run)

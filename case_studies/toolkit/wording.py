@@ -1,6 +1,11 @@
 """Numbers as they appear in a report's sentences."""
 
 import math
+from collections.abc import Iterable
+
+from ...evidence.ratio import strength_of
+
+_STANDARD_ERRORS = 2.0
 
 
 def with_error(value: float, error: float) -> str:
@@ -31,6 +36,30 @@ def as_odds(log_odds: float) -> str:
         return f"{float(f'{10**log10:.2g}'):,g} to 1"
     superscript = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
     return f"about 10{str(round(log10)).translate(superscript)} to 1"
+
+
+def preference(log_bf: float, se: float = 0.0) -> int:
+    """1 if the data prefer the first model, -1 if the second, and 0 if they cannot tell.
+
+    They prefer one if the Bayes factor is more than inconclusive on Jeffreys's scale, and its
+    Monte Carlo error could not have given it that sign.
+    """
+    clear = abs(log_bf) > _STANDARD_ERRORS * se and strength_of(log_bf) != "inconclusive"
+    return int(math.copysign(1, log_bf)) if clear else 0
+
+
+def the_data_prefer(first: str, second: str, log_bf: float, se: float = 0.0) -> str:
+    """The ``preference`` as a sentence, without its full stop."""
+    if not (sign := preference(log_bf, se)):
+        return f"The data cannot tell {first} from {second}"
+    winner, loser = (first, second)[::sign]
+    return f"The data prefer {winner} to {loser}"
+
+
+def listed(names: Iterable[str], word: str = "and") -> str:
+    """A, B and C."""
+    *others, last = [*names] or [""]
+    return f"{', '.join(others)} {word} {last}" if others else last
 
 
 def plural(count: int, noun: str) -> str:

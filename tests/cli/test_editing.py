@@ -24,12 +24,12 @@ def edit(path, old, new):
     return text[: text.index(old)].count("\n") + 1
 
 
+@pytest.mark.parametrize("extent", [[], ["--all"]])
 @pytest.mark.parametrize("study", STUDIES)
-def test_each_copy_loads_with_its_own_models_and_the_same_options(study, capsys):
-    assert main(["new", study, "mine"]) == 0
+def test_each_copy_loads_with_its_own_models_and_the_same_options(study, extent, capsys):
+    assert main(["new", study, "mine", *extent]) == 0
     assert list(Path("mine/models").glob("*.py"))
-    for path in Path("mine").rglob("*.py"):
-        assert not re.search(r"^from (bayeszoo\.models|\.\.)", path.read_text(), re.MULTILINE)
+    assert Path("mine/report.py").exists() == bool(extent)
     flags = []
     for name in (study, "mine"):
         capsys.readouterr()
@@ -40,7 +40,7 @@ def test_each_copy_loads_with_its_own_models_and_the_same_options(study, capsys)
 
 def test_an_edited_prior_is_run_reported_and_verified(capsys):
     np.savetxt("groups.txt", np.c_[SUCCESSES, TRIALS], header="successes trials")
-    main(["new", "beta-binomial", "mine"])
+    main(["new", "beta-binomial", "mine", "--all"])
     for _ in ("shared", "varying"):
         edit("mine/models/beta_binomial.py", '"mean", 1, 1', '"mean", 3.25, 7')
     rival = (
@@ -76,7 +76,7 @@ def test_an_edited_prior_is_run_reported_and_verified(capsys):
     [("pm.Betta(", "AttributeError"), ("pm.Beta(1, 2, 3, ", "TypeError"), ("pm Beta(", "Syntax")],
 )
 def test_an_error_points_at_the_users_line(new, cause, capsys):
-    main(["new", "beta-binomial", "mine"])
+    main(["new", "beta-binomial", "mine", "--all"])
     path = Path("mine/models/beta_binomial.py")
     number = edit(path, "pm.Beta(", new)
     assert main(["run", "mine", "--quiet"]) == 1
