@@ -14,6 +14,9 @@ class BatchOp(Op):
     passes: ClassVar[int]
     """The work for each element of its result, in passes over an array."""
 
+    elementwise: ClassVar[bool] = False
+    """Whether its inputs broadcast, and each element of a result needs only theirs."""
+
     def on_batch(self, fixed: list[Any]) -> Callable[..., Any]:
         """The function of the inputs, given the value of each that never changes, or None."""
         raise NotImplementedError

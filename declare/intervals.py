@@ -15,11 +15,6 @@ from scipy.special import gammaln
 from .marks import likelihood_term
 
 _SUPPORT_BY_TRANSFORM = {"log": (0.0, np.inf), "logodds": (0.0, 1.0)}
-# PyMC takes these from the CDF, which rounds to one far in the tail.
-_LOG_SURVIVAL = {
-    "ExponentialRV": lambda x, mean: -x / mean,
-    "WeibullBetaRV": lambda x, shape, scale: -((x / scale) ** shape),
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,21 +37,14 @@ class Interval:
         return pt.switch(inside, np.float64(self.log_ways / self.low.size), -np.inf)
 
     def log_mass(self, variable: Any) -> Any:
-        """The log probability of each interval, from whichever tail keeps its digits."""
-        variable = unnamed(variable)  # or PyMC names each CDF, and a report would print them
-        has_low, has_high = self.low > self.support[0], self.high < self.support[1]
-        # An absent bound gets a harmless value, or its infinite slope would spoil the gradient.
-        spare = np.where(has_low, self.low, np.where(has_high, self.high, 0.5))
-        low, high = np.where(has_low, self.low, spare), np.where(has_high, self.high, spare)
-        below_low = pt.switch(has_low, pm.logcdf(variable, low, warn_rvs=False), -np.inf)
-        below_high = pt.switch(has_high, pm.logcdf(variable, high, warn_rvs=False), 0.0)
-        above_low = pt.switch(has_low, _log_survival(variable, low), 0.0)
-        above_high = pt.switch(has_high, _log_survival(variable, high), -np.inf)
-        in_upper_tail = below_low > np.log(0.5)
-        larger = pt.switch(in_upper_tail, above_low, below_high)
-        smaller = pt.switch(in_upper_tail, above_high, below_low)
-        gap = pt.switch(pt.isinf(smaller), -np.inf, pt.minimum(smaller - larger, 0.0))
-        return larger + pt.log1mexp(gap)
+        """The log probability of each interval."""
+        ends = zip((self.low, self.high), self.support, (-np.inf, np.inf), strict=True)
+        low, high = (
+            None if (end == limit).all() else pt.as_tensor(np.where(end == limit, absent, end))
+            for end, limit, absent in ends
+        )
+        # Unnamed, or PyMC names each CDF, and a report would print them.
+        return pt.broadcast_to(log_mass_between(unnamed(variable), low, high), self.low.shape)
 
     def log_likelihood(self, variable: Any) -> Any:
         """The probability of what was seen, with the variable integrated out."""
@@ -70,11 +58,31 @@ def unnamed(variable: Any) -> Any:
     return copy
 
 
-def _log_survival(variable: Any, x: NDArray) -> Any:
-    op = variable.owner.op
-    if formula := _LOG_SURVIVAL.get(type(op).__name__):
-        return formula(pt.as_tensor(x), *op.dist_params(variable.owner))
-    return pm.logccdf(variable, x, warn_rvs=False)
+def log_mass_between(variable: Any, low: Any, high: Any) -> Any:
+    """log P(low < variable <= high), from whichever tail keeps its digits. None is no bound."""
+    if low is None and high is None:
+        return pt.zeros(())
+    # An infinite bound gets a harmless value, or its slope would spoil the gradient.
+    ends = [(pt.isinf(x), pt.switch(pt.isinf(x), 0.5, x)) for x in (low, high) if x is not None]
+    (no_low, low_at), (no_high, high_at) = ends[0], ends[-1]
+    if low is None:
+        return pt.switch(no_high, 0.0, pm.logcdf(variable, high_at, warn_rvs=False))
+    above_low = pt.switch(no_low, 0.0, pm.logccdf(variable, low_at, warn_rvs=False))
+    if high is None:
+        return above_low
+    in_upper_tail = above_low < np.log(0.5)
+    below_low, below_high = (pm.logcdf(variable, x, warn_rvs=False) for x in (low_at, high_at))
+    larger = pt.switch(in_upper_tail, above_low, below_high)
+    smaller = pt.switch(in_upper_tail, pm.logccdf(variable, high_at, warn_rvs=False), below_low)
+    gap = pt.switch(pt.isinf(smaller) | no_low | no_high, -700.0, smaller - larger)
+    between = larger + pt.log1mexp(pt.clip(gap, -700.0, -1e-300))
+    if variable.type.dtype.startswith("float"):
+        # Where the two tails agree to rounding, the density at the middle does better.
+        middle = pm.logp(variable, (low_at + high_at) / 2, warn_rvs=False)
+        middle += pt.log(pt.maximum(high_at - low_at, 1e-300))
+        agree = pt.abs(pt.exp(middle - larger) + gap) < 1e-12 * (1 - larger)
+        between = pt.switch((gap > -1e-6) & agree, middle, between)
+    return pt.switch(no_high, above_low, pt.switch(no_low, below_high, between))
 
 
 def interval_of(term: Any) -> Interval | None:

@@ -6,29 +6,40 @@ Most variables use PyMC's own transform. The exceptions earn their place:
   the funnel of a hierarchy. ``centring`` slides from that form (0) to the centred one (1), which is
   better once the data dominate (Gorinova, Moore and Hoffman 2020).
 - Gamma, beta and Dirichlet densities and draws are worked out in the coordinates, since vague ones
-  put much of their mass on numbers that round to zero.
+  put much of their mass on numbers that round to zero. Under a parent, their coordinates are
+  stretched as the concentration grows, for the same reason as a Gaussian's and by the same dial.
 - A discrete variable is the nearest integer to its coordinate.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions import transforms
+from pymc.distributions import multivariate, transforms
+from pymc.distributions.continuous import FlatRV, HalfFlatRV
+from pymc.distributions.distribution import PartialObservedRV
 from pymc.logprob.transforms import CircularTransform, IntervalTransform
 from pytensor.tensor.random import basic
-from pytensor.tensor.special import betaln, log_softmax, xlogy
+from pytensor.tensor.special import log_softmax, xlogy
 
-from .densities import LOG_2PI, nan_unless
+from ...declare.intervals import log_mass_between
+from ...declare.neighbours import NeighbourFieldRV
+from .densities import nan_unless
 from .graph import default_transform, is_same_transform
+from .simulation import drawable
+from .special import LOG_2PI, log_beta_of_logit, log_dirichlet_of_logs, log_poisson, magnitude
+from .stable import stable_forms
 
 _LARGEST_LOG = 300.0  # the square of its exponential is still a float
-_MULTINOMIALS = ("MultinomialRV", "DirichletMultinomialRV")
-_CANNOT_DRAW = ("FlatRV", "HalfFlatRV", "ICARRV", "PartialObservedRV", "NeighbourFieldRV")
-_CANNOT_DRAW += ("CARRV",)  # PyMC's CAR draws do not follow its density
+_STRETCH_FROM = 10.0  # the concentration at which coordinates stop narrowing
+_AS_GOOD_AS_NORMAL = 1e14  # the concentration at which skewness and rounding are both 1e-7
+_MULTINOMIALS = basic.MultinomialRV | multivariate.DirichletMultinomialRV
+# PyMC's CAR draws do not follow its density.
+_CANNOT_DRAW = FlatRV | HalfFlatRV | multivariate.ICARRV | multivariate.CARRV | PartialObservedRV
+_CANNOT_DRAW |= NeighbourFieldRV
 
 
 @dataclass(frozen=True)
@@ -70,7 +81,7 @@ def transform_of(variable: Any, chosen: Any) -> Any:
 
 
 def coordinate_shape(variable: Any, chosen: Any) -> Any:
-    if type(variable.owner.op).__name__ in _MULTINOMIALS:
+    if isinstance(variable.owner.op, _MULTINOMIALS):
         return variable[..., 1:].shape
     transform = None if is_discrete(variable) else transform_of(variable, chosen)
     if transform is None or transform.ndim_supp == 0:
@@ -82,7 +93,9 @@ def chart_of(variable: Variable, u: Any) -> Chart:
     if is_discrete(variable.random):
         return _rounded(variable, u)
     special = _SPECIAL.get(type(variable.random.owner.op))
-    return special(variable, u) if special and not variable.transform else transformed(variable, u)
+    return (
+        special(variable, u) if special and not variable.transform else _by_transform(variable, u)
+    )
 
 
 def _bounded_exp(x: Any) -> Any:
@@ -152,7 +165,7 @@ def _uniform(variable: Variable, u: Any) -> Chart:
     log_density = -pt.softplus(u) - pt.softplus(-u)
     valid = nan_unless((lower <= upper) & (upper - lower < np.inf))
     # Measured from the nearer end, where a float can still resolve the distance.
-    near = (upper - lower) * pt.sigmoid(-pt.abs(u))
+    near = (upper - lower) * pt.sigmoid(-magnitude(u))
     return Chart(
         value=pt.switch(u < 0, lower + near, upper - near),
         coordinates=pt.log(variable.value - lower) - pt.log(upper - variable.value),
@@ -162,65 +175,109 @@ def _uniform(variable: Variable, u: Any) -> Chart:
     )
 
 
+def _stretched(
+    variable: Variable, u: Any, centre: Any, concentration: Any, chart: Callable[[Any, Any], Chart]
+) -> Chart:
+    """A chart whose spread about ``centre`` goes as 1 / sqrt(concentration), made wider.
+
+    ``chart`` takes its own coordinates, and a factor for its concentration. Beyond some point
+    floats cannot resolve that spread, so density and draws come from a less concentrated copy.
+    """
+    if variable.centring is None:
+        return chart(u, 1.0)
+    log_unit = (variable.centring - 1) / 2 * pt.log1p(concentration / _STRETCH_FROM)
+    log_excess = pt.maximum(pt.log(concentration / _AS_GOOD_AS_NORMAL), 0.0)
+    log_copy_unit = log_unit + log_excess / 2
+    own = chart(centre + pt.exp(log_unit) * (u - centre), 1.0)
+    copy = chart(centre + pt.exp(log_copy_unit) * (u - centre), pt.exp(-log_excess))
+
+    def in_all(log: Any) -> Any:
+        return log if own.log_jacobian.ndim == u.ndim else log[..., 0] * u.type.shape[-1]
+
+    return Chart(
+        value=own.value,
+        coordinates=centre + (own.coordinates - centre) * pt.exp(-log_unit),
+        log_density=copy.log_density + in_all(log_copy_unit),
+        log_jacobian=own.log_jacobian + in_all(log_unit),
+        draw=centre + (copy.draw - centre) * pt.exp(-log_copy_unit),
+    )
+
+
 def _gamma(variable: Variable, u: Any) -> Chart:
     alpha, scale = variable.parameters
     sign = -1 if isinstance(variable.random.owner.op, basic.InvGammaRV) else 1
-    log_unit = sign * (u - pt.log(scale))
-    constant = nan_unless(alpha > 0) - pt.gammaln(alpha)
-    return Chart(
-        value=_bounded_exp(u),
-        coordinates=pt.log(variable.value),
-        log_density=alpha * log_unit - pt.exp(log_unit) + constant,
-        log_jacobian=u,
-        draw=pt.log(scale) + sign * _log_gamma_draws(alpha, variable.shape),
-    )
+
+    def chart(v: Any, factor: Any) -> Chart:
+        a, origin = alpha * factor, pt.log(scale) - sign * pt.log(np.float64(1) * factor)
+        log_x = sign * (v - origin)
+        return Chart(
+            value=_bounded_exp(v),
+            coordinates=pt.log(variable.value),
+            log_density=log_poisson(a, pt.exp(log_x), log_x) + (pt.log(a) + nan_unless(a > 0)),
+            log_jacobian=v,
+            draw=origin + sign * _log_gamma_draws(a, variable.shape),
+        )
+
+    return _stretched(variable, u, pt.log(scale) + sign * pt.log(alpha), alpha, chart)
 
 
 def _beta(variable: Variable, u: Any) -> Chart:
-    a, b = variable.parameters
-    log_x, log_rest = -pt.softplus(-u), -pt.softplus(u)
-    return Chart(
-        value=pt.sigmoid(pt.clip(u, -_LARGEST_LOG, _LARGEST_LOG)),
-        coordinates=pt.log(variable.value) - pt.log1p(-variable.value),
-        log_density=a * log_x + b * log_rest + (nan_unless((a > 0) & (b > 0)) - betaln(a, b)),
-        log_jacobian=log_x + log_rest,
-        draw=_log_gamma_draws(a, variable.shape) - _log_gamma_draws(b, variable.shape),
-    )
+    alpha, beta = variable.parameters
+
+    def chart(v: Any, factor: Any) -> Chart:
+        a, b = alpha * factor, beta * factor
+        return Chart(
+            value=pt.sigmoid(pt.clip(v, -_LARGEST_LOG, _LARGEST_LOG)),
+            coordinates=pt.log(variable.value) - pt.log1p(-variable.value),
+            log_density=log_beta_of_logit(a, b, v) + nan_unless((a > 0) & (b > 0)),
+            log_jacobian=-pt.softplus(-v) - pt.softplus(v),
+            draw=_log_gamma_draws(a, variable.shape) - _log_gamma_draws(b, variable.shape),
+        )
+
+    return _stretched(variable, u, pt.log(alpha) - pt.log(beta), 1 / (1 / alpha + 1 / beta), chart)
 
 
 def _dirichlet(variable: Variable, u: Any) -> Chart:
     """The coordinates are the log shares less their mean, without the last."""
     (alpha,) = variable.parameters
-    log_x: Any = log_softmax(pt.concatenate([u, -u.sum(axis=-1, keepdims=True)], axis=-1), axis=-1)
     log_size = np.log(variable.shape[-1])
-    constant = pt.gammaln(alpha.sum(axis=-1)) - pt.gammaln(alpha).sum(axis=-1) + log_size
 
     def centred(logs: Any) -> Any:
         return (logs - logs.mean(axis=-1, keepdims=True))[..., :-1]
 
-    return Chart(
-        value=_bounded_exp(log_x),
-        coordinates=centred(pt.log(variable.value)),
-        log_density=(alpha * log_x).sum(axis=-1) + constant + nan_unless(alpha > 0),
-        log_jacobian=log_x.sum(axis=-1) + log_size,
-        draw=centred(_log_gamma_draws(alpha, variable.shape)),
-    )
+    def chart(v: Any, factor: Any) -> Chart:
+        a, logs = alpha * factor, pt.concatenate([v, -v.sum(axis=-1, keepdims=True)], axis=-1)
+        log_x: Any = log_softmax(logs, axis=-1)
+        log_density = log_dirichlet_of_logs(a, pt.exp(log_x), log_x)
+        return Chart(
+            value=_bounded_exp(log_x),
+            coordinates=centred(pt.log(variable.value)),
+            log_density=log_density + (log_size + nan_unless(a > 0)),
+            log_jacobian=log_x.sum(axis=-1) + log_size,
+            draw=centred(_log_gamma_draws(a, variable.shape)),
+        )
+
+    concentration = 1 / (1 / alpha).mean(axis=-1, keepdims=True)
+    return _stretched(variable, u, centred(pt.log(alpha)), concentration, chart)
 
 
-_SPECIAL: dict[type, Callable[[Variable, Any], Chart]] = {
-    basic.NormalRV: _normal,
-    basic.LogNormalRV: _log_normal,
-    basic.MvNormalRV: _multivariate_normal,
-    basic.UniformRV: _uniform,
+_BY_CONCENTRATION = {
     basic.GammaRV: _gamma,
     basic.InvGammaRV: _gamma,
     basic.BetaRV: _beta,
     basic.DirichletRV: _dirichlet,
 }
+_SPECIAL: dict[type, Callable[[Variable, Any], Chart]] = {
+    basic.NormalRV: _normal,
+    basic.LogNormalRV: _log_normal,
+    basic.MvNormalRV: _multivariate_normal,
+    basic.UniformRV: _uniform,
+    **_BY_CONCENTRATION,
+}
 
 
 def has_centring(variable: Any) -> bool:
-    return type(variable.owner.op) in (basic.NormalRV, basic.LogNormalRV, basic.MvNormalRV)
+    return type(variable.owner.op) in _SPECIAL.keys() - {basic.UniformRV}
 
 
 def _is_custom(variable: Variable) -> bool:
@@ -228,14 +285,14 @@ def _is_custom(variable: Variable) -> bool:
 
 
 def _own_draws(variable: Variable) -> Any:
-    unable = _is_custom(variable) or type(variable.random.owner.op).__name__ in _CANNOT_DRAW
-    return None if unable else variable.random
+    unable = _is_custom(variable) or isinstance(variable.random.owner.op, _CANNOT_DRAW)
+    return None if unable else drawable([variable.random])[0]
 
 
 def _rounded(variable: Variable, u: Any) -> Chart:
     value = pt.floor(pt.clip(u, -1e15, 1e15) + 0.5).astype(variable.random.type.dtype)
     kept: Any = Ellipsis
-    if type(variable.random.owner.op).__name__ in _MULTINOMIALS:
+    if isinstance(variable.random.owner.op, _MULTINOMIALS):
         total = variable.parameters[0].astype(value.type.dtype)[..., None]
         value = pt.concatenate([value, total - value.sum(axis=-1, keepdims=True)], axis=-1)
         kept = (..., slice(-1))
@@ -252,6 +309,13 @@ def _rounded(variable: Variable, u: Any) -> Chart:
 
 
 def transformed(variable: Variable, u: Any) -> Chart:
+    """Coordinates whose meaning no parent changes."""
+    if type(variable.random.owner.op) in _BY_CONCENTRATION and not variable.transform:
+        return chart_of(replace(variable, centring=None), u)
+    return _by_transform(variable, u)
+
+
+def _by_transform(variable: Variable, u: Any) -> Chart:
     """PyMC's transform. One that the author chose may leave out part of the prior."""
     transform = transform_of(variable.random, variable.transform)
     draws, own = _own_draws(variable), not _is_custom(variable)
@@ -265,7 +329,7 @@ def transformed(variable: Variable, u: Any) -> Chart:
         log_jacobian = log_jacobian.sum(axis=-1)
     draw, log_mass = None if draws is None else transform.forward(draws, *inputs), None
     if variable.transform is not None:
-        draw = None if draws is None else _sorted_draws(variable, transform)
+        draw = None if draws is None else _sorted_draws(variable, draws, transform)
         if draw is None:
             own, log_mass = False, _interval_log_mass(variable, transform) if own else None
         else:
@@ -281,7 +345,7 @@ def transformed(variable: Variable, u: Any) -> Chart:
     )
 
 
-def _sorted_draws(variable: Variable, transform: Any) -> Any:
+def _sorted_draws(variable: Variable, draws: Any, transform: Any) -> Any:
     """Ordering k independent draws from one distribution keeps 1/k! of the mass."""
     *before, last = getattr(transform, "transform_list", [transform])
     node = variable.random.owner
@@ -292,7 +356,7 @@ def _sorted_draws(variable: Variable, transform: Any) -> Any:
         return None
     if not all(x.ndim == 0 or x.type.broadcastable[-1] for x in node.op.dist_params(node)):
         return None
-    free = before[0].forward(variable.random, *node.inputs) if before else variable.random
+    free = before[0].forward(draws, *node.inputs) if before else draws
     ascending = pt.sort(free, axis=-1)
     return last.forward(ascending if last.ascending else ascending[..., ::-1])
 
@@ -307,13 +371,11 @@ def _interval_log_mass(variable: Variable, transform: Any) -> Any:
         pt.broadcast_to(pt.as_tensor(bound).astype("float64"), variable.shape)
         for bound in transform.get_a_and_b(node.inputs)[:2]
     )
-    if type(node.op).__name__ in ("FlatRV", "HalfFlatRV"):
-        lower = lower if type(node.op).__name__ == "FlatRV" else pt.maximum(lower, 0.0)
-        return pt.log(upper - lower).sum()
+    if isinstance(node.op, FlatRV | HalfFlatRV):
+        return pt.log(upper - (lower if type(node.op) is FlatRV else pt.maximum(lower, 0.0))).sum()
     try:
-        below, up_to = (pt.exp(pm.logcdf(variable.random, x, False)) for x in (lower, upper))
+        with stable_forms():
+            log_mass = log_mass_between(variable.random, lower, upper).sum()
     except NotImplementedError:
         return None
-    mass = pt.switch(pt.isinf(upper), 1.0, up_to) - pt.switch(pt.isinf(lower), 0.0, below)
-    # Far in a tail the difference has no digits left. NaN leaves the constant to simulation.
-    return pt.log(mass).sum() + nan_unless(mass > 1e-9)
+    return log_mass + nan_unless(log_mass > -np.inf)  # NaN leaves the constant to simulation

@@ -1,22 +1,20 @@
-"""PyMC's log density of each variable, corrected where PyMC leaves out a constant."""
+"""PyMC's log density of each variable, in a form that keeps its digits and its constants."""
 
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.multivariate import CARRV, ICARRV
 from pymc.logprob.basic import conditional_logp
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.graph import FunctionGraph
-from pytensor.graph.rewriting.basic import in2out, node_rewriter
-from pytensor.raise_op import CheckAndRaise
+from pytensor.graph.rewriting.basic import in2out, node_rewriter, out2in
 from pytensor.tensor.elemwise import Elemwise
 
 from ..batch.lowering import open_inner_graphs
 from ..errors import EvidenceError
 from .graph import ModelGraph, replaced
-
-LOG_2PI = float(np.log(2 * np.pi))
+from .recognition import stable_formula
+from .stable import stable_forms
 
 
 def nan_unless(condition: Any) -> Any:
@@ -30,41 +28,16 @@ def pointwise_densities(graph: ModelGraph, values: dict[str, Any]) -> dict[str, 
     at = values | {name: y.copy() for name, y in graph.observations.items()}
     pairs = {variable: at[name] for name, variable in variables.items()}
     try:
-        by_value = conditional_logp(pairs, warn_rvs=False) if pairs else {}
+        with stable_forms():
+            by_value = conditional_logp(pairs, warn_rvs=False) if pairs else {}
     except (NotImplementedError, RuntimeError) as error:
         raise EvidenceError(f"PyMC cannot derive this model's density: {error}") from error
     terms = graph.prior_terms | graph.likelihood_terms
-    extras = terms | {
-        name: constant
-        for name, variable in variables.items()
-        if (constant := _missing_constant(name, variable)) is not None
-    }
-    extras = dict(zip(extras, replaced(extras.values(), pairs), strict=True))
+    placed = FunctionGraph(outputs=replaced(terms.values(), pairs), clone=True, copy_inputs=False)
+    out2in(stable_formula, ignore_newtrees=True).rewrite(placed)
     densities = {name: by_value[at[name]] for name in variables}
-    densities |= {name: densities.get(name, 0.0) + extra for name, extra in extras.items()}
+    densities |= dict(zip(terms, placed.outputs, strict=True))
     return dict(zip(densities, _checks_as_nan(list(densities.values())), strict=True))
-
-
-def _missing_constant(name: str, variable: Any) -> Any:
-    op = variable.owner.op
-    if not isinstance(op, CARRV | ICARRV):
-        return None
-    parameters: Any = op.dist_params(variable.owner)
-    adjacency = parameters[1 if isinstance(op, CARRV) else 0]
-    adjacency = adjacency.toarray() if hasattr(adjacency, "toarray") else adjacency
-    adjacency = adjacency[(0,) * (adjacency.ndim - 2)].astype("float64")
-    neighbours, sites = adjacency.sum(axis=0), adjacency.shape[0]
-    if isinstance(op, CARRV):
-        return 0.5 * (pt.log(neighbours).sum() - sites * LOG_2PI)
-    eigenvalues = pt.linalg.eigvalsh(pt.diag(neighbours) - adjacency, pt.eye(sites))[1:]
-    connected = CheckAndRaise(
-        EvidenceError,
-        f"The neighbour graph of '{name}' is in several pieces, so its ICAR prior is improper. "
-        "Give each piece an ICAR of its own.",
-    )
-    log_determinant = connected(pt.log(eigenvalues).sum(), eigenvalues[0] > 1e-9)
-    log_variance = LOG_2PI + 2 * pt.log(parameters[1].astype("float64"))
-    return 0.5 * (log_determinant + pt.log(sites) - (sites - 1) * log_variance)
 
 
 def _rewritten(outputs: list[Any], rewriter: Any, opened: bool = False) -> list[Any]:
