@@ -16,7 +16,6 @@ import pytensor
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike, NDArray
 from pymc.logprob.transforms import IntervalTransform
-from pytensor.gradient import NullTypeGradError
 from pytensor.graph import ancestors
 
 from ...declare import Interval
@@ -272,7 +271,7 @@ class Joint:
             total = sum((w * x).sum() for w, x in zip(weights.values(), terms, strict=True))
             try:
                 slopes: Any = pytensor.grad(total, [*free.values()], disconnected_inputs="ignore")
-            except (NullTypeGradError, NotImplementedError) as error:
+            except (TypeError, NotImplementedError) as error:
                 raise EvidenceError(f"EM needs the gradient of the density: {error}") from error
             return simplify([total, *slopes])
 

@@ -17,7 +17,6 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pytensor.gradient import NullTypeGradError
 from pytensor.graph import ancestors
 
 from ..batch import Program, simplify
@@ -176,7 +175,7 @@ class Structure:
             gradients: Any = pytensor.grad(
                 objective, list(self.coordinates.values()), disconnected_inputs="ignore"
             )
-        except (NullTypeGradError, NotImplementedError):
+        except (TypeError, NotImplementedError):  # also for some paths through integers
             return None
         return Program([*self.inputs, *weights], simplify([*terms, *gradients]))
 

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
@@ -17,6 +18,7 @@ from pytensor.scalar import ScalarType
 from pytensor.tensor.random.basic import CategoricalRV
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.subtensor import AdvancedIncSubtensor, unflatten_index_variables
 from pytensor.tensor.type import DenseTensorType
 
 from ...declare.batch_op import BatchOp
@@ -26,6 +28,7 @@ from .rules import Site, to_common_batch
 # A user's function and PyTensor's compiled functions keep state between calls.
 one_at_a_time = threading.RLock()
 _compiled: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+_loops: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 def is_array(variable: Variable) -> bool:
@@ -55,6 +58,9 @@ def perform(node: Any, values: Sequence[Any]) -> list[Any]:
     if isinstance(node.op, HasInnerGraph):
         with one_at_a_time:
             return _function_of(node)(*inputs)
+    if isinstance(node.op, AdvancedIncSubtensor):  # np.add.at misreads a vector that it broadcasts
+        index = unflatten_index_variables(inputs[2:], node.op.idx_list)
+        inputs[1] = np.broadcast_to(inputs[1], inputs[0][index].shape)
     storage: list[list[Any]] = [[None] for _ in node.outputs]
     node.op.perform(node, inputs, storage)
     return [cell[0] for cell in storage]
@@ -122,21 +128,19 @@ def whole_graph(inputs: list[Any], outputs: list[Any]) -> Callable[..., list[Any
     return point_by_point(evaluate, inputs, outputs)
 
 
-def without_rule(site: Site) -> Callable[..., list[Any]]:
+def without_rule(site: Site, example: list[Any]) -> Callable[..., list[Any]]:
     """A function of the node's inputs and, last, an array as long as the batch."""
     node = site.node
     if isinstance(node.op, RandomVariable):
         return _draws(site)
-    # PyTensor can loop over tensors only.
-    tensors = all(isinstance(x.type, DenseTensorType) for x in node.outputs) and all(
-        isinstance(x.type, DenseTensorType) or not varies
-        for x, varies in zip(node.inputs, site.varies, strict=True)
-    )
-    if tensors and not is_python(node.op):
-        return _compiled_loop(site)
-    return point_by_point(
+    in_python = point_by_point(
         lambda point: perform(node, point[:-1]), [*node.inputs, pt.dscalar()], node.outputs
     )
+    # PyTensor can loop over tensors only.
+    looped = [*compress(node.inputs, site.varies), *node.outputs]
+    if is_python(node.op) or not all(isinstance(x.type, DenseTensorType) for x in looped):
+        return in_python
+    return _compiled_loop(site, example) or in_python
 
 
 def _draws(site: Site) -> Callable[..., list[Any]]:
@@ -165,11 +169,13 @@ def _categorical(rng: np.random.Generator, p: NDArray, size: tuple[int, ...]) ->
     return (rng.random(size)[..., None] > p.cumsum(axis=-1)[..., :-1]).sum(axis=-1)
 
 
-def _compiled_loop(site: Site) -> Callable[..., list[Any]]:
-    """PyTensor's own Numba loop over the batch, for this one node."""
+def _compiled_loop(site: Site, example: list[Any]) -> Callable[..., list[Any]] | None:
+    """PyTensor's own Numba loop over the batch, for this one node, if Numba can compile it."""
+    from numba.core.errors import NumbaError
+
     node = site.node
     kept = [i for i, value in enumerate(node.inputs) if not isinstance(value, Constant)]
-    if node not in _compiled:
+    if node not in _loops:
         cores = [x if isinstance(x, Constant) else x.type() for x in node.inputs]
         batched = {
             core: pt.tensor(dtype=core.type.dtype, shape=(None, *core.type.shape))
@@ -178,8 +184,9 @@ def _compiled_loop(site: Site) -> Callable[..., list[Any]]:
         }
         outputs = vectorize_graph(node.op.make_node(*cores).outputs, batched)
         inputs = [batched.get(cores[i], cores[i]) for i in kept]
-        _compiled[node] = pytensor.function(inputs, outputs, mode="NUMBA", on_unused_input="ignore")
-    function = _compiled[node]
+        _loops[node] = pytensor.function(inputs, outputs, mode="NUMBA", on_unused_input="ignore")
+    if (function := _loops[node]) is None:
+        return None
 
     def run(*values: Any) -> list[Any]:
         inputs = [
@@ -195,4 +202,9 @@ def _compiled_loop(site: Site) -> Callable[..., list[Any]]:
             results = function(*inputs)
         return [np.moveaxis(x, 0, -1).astype(widest(x.dtype), order="C") for x in results]
 
+    try:
+        run(*example)  # Numba compiles at the first call
+    except NumbaError:
+        _loops[node] = None
+        return None
     return run

@@ -119,7 +119,8 @@ def _put_varying(op: Any, site: Site) -> Rule:
         elif getattr(op, "ignore_duplicates", False):
             result.reshape(-1)[flat] = result.reshape(-1)[flat] + y
         else:
-            np.add.at(result.reshape(-1), flat, y)
+            # NumPy misreads a vector that it has to broadcast here.
+            np.add.at(result.reshape(-1), flat, np.broadcast_to(y, flat.shape))
         return result
 
     return put

@@ -194,9 +194,10 @@ class _Planner:
             return Step(typed(rule, node), inputs, node.outputs, site=site)
         if isinstance(node.op, Scan) and (site.varies[0] or node.op.info.as_while):
             raise RaggedError
-        scans = BatchedScan.applies(site)
-        function = BatchedScan(site, Program) if scans else fallback.without_rule(site)
-        return Step(function, [*inputs, self.marker], node.outputs)
+        inputs = [*inputs, self.marker]
+        if BatchedScan.applies(site):
+            return Step(BatchedScan(site, Program), inputs, node.outputs)
+        return Step(fallback.without_rule(site, [*map(self._value, inputs)]), inputs, node.outputs)
 
     def _folded(self, site: Site, inputs: list[Any]) -> list[Any]:
         node = site.node

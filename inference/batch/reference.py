@@ -95,6 +95,7 @@ class Reference:
             for y, value in zip(node.outputs, self._perform(node, inputs), strict=True):
                 values[y] = declared(y, value)
                 if disturb:
+                    _require_single_precision_range(node, inputs)
                     read = max((getattr(x, "size", 1) for x in inputs), default=1)
                     values[y] = disturb(values[y], read / max(getattr(value, "size", 1), 1))
             for x in node.inputs:
@@ -108,7 +109,12 @@ class Reference:
             return [y[..., 0] for y in self._loops[node](*batch, np.zeros(1))]
         if scalar_name(node.op) in _TAKE_ARRAYS:
             return [node.op.scalar_op.impl(*inputs)]
+        if scalar_name(node.op) in ("Add", "Mul") and len(inputs) > 2:
+            # As when compiled. NumPy would take True + True + 0.5 for 1.5.
+            inputs = [np.asarray(x, node.outputs[0].type.dtype) for x in inputs]
         if type(node.op) is Elemwise:  # most nodes, whose inputs need no conversion
+            if not hasattr(node.tag, "fake_node"):  # this fixes the types that NumPy works in
+                node.op.prepare_node(node, None, None, "py")
             cells: list[list[Any]] = [[None] for _ in node.outputs]
             node.op.perform(node, inputs, cells)
             return [cell[0] for cell in cells]
@@ -124,6 +130,15 @@ def _disturbed(rng: np.random.Generator, x: Any, terms: float = 0, *, flush: boo
         return x
     x = disturbed(x, rng, _LAST_DIGITS + terms)
     return np.where(abs(x) < _SMALLEST, 0, x).astype(x.dtype) if flush else x
+
+
+def _require_single_precision_range(node: Any, inputs: list[Any]) -> None:
+    """The rules work in 64 bits, and are not wrong to go on where 32 would overflow."""
+    if isinstance(node.op, Elemwise) and node.outputs[0].type.dtype == "float32":
+        function = node.op.nfunc if len(inputs) <= 2 else None
+        size = abs(function(*map(np.float64, inputs)) if function else inputs[0] * 1.0)
+        if ((size > 3e38) & (size < np.inf) | (size > 0) & (size < 2e-38)).any():
+            raise OverflowError
 
 
 def _scan_in_python(node: Any, inputs: list[Any]) -> list[Any]:

@@ -130,7 +130,9 @@ def _accumulate(op: extra_ops.CumOp, site: Site) -> Rule:
 @rule_for.register
 def _argmax(op: math.Argmax, site: Site) -> Rule:
     axes = reduced_axes(op, len(site.shapes[0]))
-    return (lambda x: x.argmax(axis=axes[0])) if len(axes) == 1 else None
+    kept = [n for axis, n in enumerate(site.shapes[0]) if axis not in axes]
+    size, front = int(np.prod([site.shapes[0][axis] for axis in axes])), range(len(axes))
+    return lambda x: np.moveaxis(x, axes, front).reshape(size, *kept, x.shape[-1]).argmax(axis=0)
 
 
 @rule_for.register
