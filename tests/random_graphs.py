@@ -173,7 +173,11 @@ def reduction(functions):
 def product(g, x):
     n = x.type.shape[-1]
     other = g.leaf(g.pick([(n,), (n, 1), (n, 4), (n, 9), (*x.type.shape[:-2], n, 2)]))
-    return x @ other if g.chance() else (other.mT if other.ndim > 1 else other) @ pt.swapaxes(x, -1, max(-2, -x.ndim))
+    return (
+        x @ other
+        if g.chance()
+        else (other.mT if other.ndim > 1 else other) @ pt.swapaxes(x, -1, max(-2, -x.ndim))
+    )
 
 
 def join(g, x):

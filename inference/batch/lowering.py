@@ -88,7 +88,8 @@ def _with_wide_counts(outputs: Sequence[Any]) -> list[Any]:
         if isinstance(node.op, CumOp) and not inputs[0].type.dtype.startswith(("float", "complex")):
             inputs = [x if x.type.dtype == "uint64" else x.astype("int64") for x in inputs]
         if inputs != node.inputs:
-            for old, y in zip(node.outputs, node.op.make_node(*inputs).outputs, strict=True):
+            remade: Any = node.op.make_node(*inputs).outputs
+            for old, y in zip(node.outputs, remade, strict=True):
                 new[old] = y.astype(old.type.dtype) if isinstance(node.op, Elemwise) else y
     return [new.get(y, y) for y in outputs]
 

@@ -127,4 +127,4 @@ def gammaln(x: float) -> float:
     fraction = x - np.rint(x)
     divisor = abs(sin(_PI * fraction)) / (_PI * divisor) if x < 0.0 else divisor
     value = (-stirling if x < 0.0 else stirling) - log(divisor)
-    return np.inf if abs(x) == np.inf else value
+    return x if abs(x) == np.inf else value

@@ -84,7 +84,10 @@ def test_random_graphs_equal_pytensor_and_reach_every_rule(monkeypatch):
         for op in (step.site.node.op for step in planned.unfused if step.site):
             plain.add(rules.rule_for.dispatch(type(op)))
             stacked.add(rules.stacked_rule_for.dispatch(type(getattr(op, "core_op", None))))
-    assert {*rules.rule_for.registry.values()} - plain == {rules.rule_for.dispatch(object), rules._sized_by_inputs}
+    assert {*rules.rule_for.registry.values()} - plain == {
+        rules.rule_for.dispatch(object),
+        rules._sized_by_inputs,
+    }
     assert {*rules.stacked_rule_for.registry.values()} <= stacked
 
 
@@ -131,6 +134,7 @@ def test_shapes_that_vary_are_left_to_pytensor():
     assert seen >= {op for op, f in rules.rule_for.registry.items() if f is rules._sized_by_inputs}
 
 
+@pytest.mark.slow
 def test_matrices_too_large_for_the_rules_go_to_lapack():
     g, eye = Graph(np.random.default_rng(0), 3, edges=False), 60 * np.eye(25)
     a, b = g.leaf((25, 25), "float64", True) + eye, g.leaf((25, 5), "float64", True)
