@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .abell import Shapes
+from .lens_fields import Shapes
 from .lensing import Lens, isothermal
 
 Cluster = Literal["a586", "a2218"]

@@ -1,39 +1,26 @@
-"""A blurred, noisy image: data = noise(psf * image + background).
+"""A blurred, noisy image.
+
+    expected = psf * image + background
+    data ~ noise(expected)
 
 The image reaches past the frame by half the width of the point-spread function, since light from
 there falls on the detector too. The background is a tilted plane. Noise and prior are separate
 choices.
 """
 
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy import fft, ndimage
 
-from ..declare.convolution import convolve
-from ..declare.counts import PoissonGaussian
-from ..declare.entropy import entropy_field
-from ..declare.neighbours import NeighbourField
-from .terms import shown_as, term
+from ..declare import NeighbourField, PoissonGaussian, entropy_field
+from .imaging import Detector, Sketch, blurred, mean_step, plane, unmasked, with_margin
+from .terms import term
 
 Prior = Literal["adaptive", "edges", "smooth", "maxent", "flat"]
 Noise = Literal["gaussian", "poisson", "gaussian-poisson", "poisson-gaussian"]
 LEAST_SCALE = 0.1  # a fifth of the noise in one pixel
-
-
-@dataclass(frozen=True)
-class Detector:
-    """Variance = read_noise^2 + (value - zero) / gain, in the units of the data."""
-
-    gain: float
-    read_noise: float
-    zero: float = 0.0
-
-    def variance(self, value: Any) -> Any:
-        return self.read_noise**2 + (value - self.zero) / self.gain
 
 
 def blurred_image(
@@ -52,57 +39,50 @@ def blurred_image(
     ``alpha`` is chosen by the evidence unless given.
     """
     psf = with_margin(psf, data.shape)
-    good, sketch = np.isfinite(data), smoothed(data)
-    faintest = max(float(sketch.min()), detector.zero)
-    unit = float(np.sqrt(detector.variance(faintest) + detector.gain**-2))
-    guess = np.pad(
-        np.maximum(sketch - detector.zero, unit / 50), [(n // 2,) for n in psf.shape], "edge"
-    )
+    sketch = Sketch.of(data, psf, detector)
     with pm.Model() as model:
         if prior == "flat":
-            image = pm.HalfFlat("image", shape=guess.shape, initval=guess)
+            image = pm.HalfFlat("image", shape=sketch.image.shape, initval=sketch.image)
         elif prior == "maxent":
-            image = _maximum_entropy(guess, alpha, level or float(guess.mean()))
+            image = maximum_entropy(sketch, alpha, level or float(sketch.image.mean()))
         else:
-            image = _neighbours(
-                guess, unit, "adaptive" if prior == "adaptive" else prior == "edges"
-            )
-        corners = pm.Uniform("corners", detector.zero, faintest + 3 * unit, shape=(2, 2))
-        down, across = (np.linspace([1, 0], [0, 1], n) for n in data.shape)
-        background = term("background", shown_as("plane", [corners], down @ corners @ across.T))
-        kernel = pm.Data("psf", psf)
-        blurred = pt.maximum(convolve(image, kernel, "valid"), 0)  # rounding can dip below zero
-        blurred = shown_as("convolve", [kernel, image], blurred)
-        expected = term("expected", blurred + background)
-        if not good.all():
-            expected = shown_as("unmasked", [expected], expected.ravel()[np.flatnonzero(good)])
-        _observe(expected, data if good.all() else data[good], detector, noise)
+            image = like_its_neighbours(sketch, prior)
+        brightest_sky = sketch.sky + 3 * sketch.sky_noise
+        corners = pm.Uniform("corners", detector.zero, brightest_sky, shape=(2, 2))
+        background = term("background", plane(corners, data.shape))
+        expected = term("expected", blurred(image, pm.Data("psf", psf)) + background)
+        observe(*unmasked(expected, data), detector, noise)
     return model
 
 
-def _maximum_entropy(guess: np.ndarray, alpha: float | None, level: float) -> Any:
+def maximum_entropy(sketch: Sketch, alpha: float | None, level: float) -> Any:
+    """p(image) ~ exp(alpha S), where S is the entropy relative to a uniform image at ``level``."""
     strength = alpha or pm.LogNormal("alpha", -np.log(level), 3.0, initval=0.2 / level)
-    return entropy_field("image", strength, level, guess.shape)
+    return entropy_field("image", strength, level, sketch.image.shape)
 
 
-def _neighbours(guess: np.ndarray, unit: float, edges: bool | Literal["adaptive"]) -> Any:
-    """The prior is on the image's square root, on which photon noise is the same everywhere."""
-    root = np.sqrt(guess / unit)
-    start = root - 1 / (4 * root)
-    steps = float(np.mean(np.linalg.norm(np.gradient(start), axis=0))) + 0.01
-    if edges == "adaptive":
+def like_its_neighbours(sketch: Sketch, prior: Prior) -> Any:
+    """p(u) ~ exp(-cost of the steps between neighbours / scale), where image = sky noise * u^2.
+
+    The prior is on the square root because photon noise is the same everywhere on that scale.
+    """
+    root = np.sqrt(sketch.image / sketch.sky_noise)
+    start = root - 1 / (4 * root)  # the u that gives the sketch
+    step = mean_step(start)
+    if prior == "adaptive":
         # Without a least scale, an empty sky would be taken as perfectly level.
-        scale = pm.Pareto("scale", 0.5, LEAST_SCALE, initval=max(steps, 1.05 * LEAST_SCALE))
+        scale = pm.Pareto("scale", 0.5, LEAST_SCALE, initval=max(step, 1.05 * LEAST_SCALE))
     else:
-        scale = pm.LogNormal("scale", np.log(steps), 2.0, initval=1.4 * steps)
+        scale = pm.LogNormal("scale", np.log(step), 2.0, initval=1.4 * step)
+    edges = "adaptive" if prior == "adaptive" else prior == "edges"
     u: Any = NeighbourField(
-        "u", scale, 0.0, root.max(), grid=guess.shape, edges=edges, initval=start
+        "u", scale, 0.0, root.max(), grid=root.shape, edges=edges, initval=start
     )
     # This is u^2 well above the noise, and falls smoothly to zero where u is negative.
-    return term("image", unit / 4 * (u + pt.sqrt(u**2 + 1)) ** 2)
+    return term("image", sketch.sky_noise / 4 * (u + pt.sqrt(u**2 + 1)) ** 2)
 
 
-def _observe(expected: Any, data: np.ndarray, detector: Detector, noise: Noise) -> None:
+def observe(expected: Any, data: np.ndarray, detector: Detector, noise: Noise) -> None:
     gain, read_noise, zero = detector.gain, detector.read_noise, detector.zero
     if noise == "gaussian":
         pm.Normal("data", expected, read_noise, observed=data)
@@ -112,23 +92,3 @@ def _observe(expected: Any, data: np.ndarray, detector: Detector, noise: Noise) 
         pm.Poisson("data", gain * (expected - zero), observed=np.round(gain * (data - zero)))
     else:
         PoissonGaussian("data", expected - zero, gain, read_noise, observed=data - zero)
-
-
-def with_margin(psf: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Pad with zeros, so that the image has a margin and a size that transforms quickly."""
-    pads = []
-    for frame, width in zip(shape, psf.shape, strict=True):
-        size = frame + max(width - 1, 8)
-        while fft.next_fast_len(size, real=True) != size and size < 1.15 * (frame + width):
-            size += 2
-        pads.append(((size - frame - width + 1) // 2,))
-    return np.pad(psf, pads)
-
-
-def smoothed(data: np.ndarray, width: float = 1.5) -> np.ndarray:
-    """A local mean, with each masked pixel taken from the nearest that is not."""
-    nearest: Any = ndimage.distance_transform_edt(np.isnan(data), None, False, True)
-    filled, ring = data[tuple(nearest)], np.arange(9).reshape(3, 3) != 4
-    # One dead pixel must not set the faintest level.
-    lifted = np.maximum(filled, ndimage.minimum_filter(filled, footprint=ring, mode="mirror"))
-    return ndimage.gaussian_filter(lifted, width)
