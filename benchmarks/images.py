@@ -13,13 +13,14 @@ import tempfile
 import time
 
 import numpy as np
-from bayeszoo.case_studies.saturn.frames import close_fit, estimate_detector, in_frame
+from bayeszoo.case_studies.saturn.noise import estimate_detector
 from bayeszoo.case_studies.saturn.restoration import (
     Restoration,
-    richardson_lucy_errors,
+    in_frame,
     rmse,
     target_se,
 )
+from bayeszoo.case_studies.saturn.richardson_lucy import classic_restoration, close_fit
 from bayeszoo.case_studies.toolkit import run_study
 from bayeszoo.evidence import log_evidence
 from bayeszoo.evidence.matrix_free import LargeFit
@@ -27,7 +28,7 @@ from bayeszoo.inference.adapter import compile_graph, read_model
 from bayeszoo.inference.monitor import Monitor
 from bayeszoo.inference.richardson_lucy import richardson_lucy
 from bayeszoo.models import saturn_simulator as simulator
-from bayeszoo.models.saturn import Detector, blurred_image, with_margin
+from bayeszoo.models.saturn import Detector, blurred_image
 from scipy import signal, special
 from skimage import data as pictures
 from skimage import restoration, transform
@@ -78,14 +79,14 @@ def accuracy(seeds, size=128):
             scene = transform.resize(grey, (wide, wide))
             scene *= simulator.PEAK / scene.max()
         data = simulator.observe(signal.fftconvolve(scene, psf, "valid"), rng)
-        truth, detector = in_frame(scene, data.shape) + simulator.SKY, estimate_detector(data)
-        detector = estimate_detector(data, blurred=close_fit(data, psf, detector))
+        truth, detector = in_frame(scene, data.shape) + simulator.SKY, estimate_detector(data)[0]
+        detector, _ = estimate_detector(data, blurred=close_fit(data, psf, detector))
         model = blurred_image(data, psf, detector)
         options = {"target_se": target_se(data), "random_seed": seed, "progressbar": False}
         fit = log_evidence(model, "bridge", **options)
         restored = Restoration.of(model, fit)
         # Ours allows for light from outside the frame, and for read noise. scikit-image does not.
-        ours = min(richardson_lucy_errors(data, with_margin(psf, data.shape), detector, truth)[0])
+        ours = rmse(classic_restoration(data, psf, detector, truth)[0], truth)
         theirs = min(
             rmse(restoration.richardson_lucy(np.maximum(data, 0), psf, n, clip=False), truth)
             for n in (1, 2, 4, 8, 16, 32, 64, 128, 256)

@@ -11,7 +11,8 @@ import secrets
 import time
 
 import numpy as np
-from bayeszoo.case_studies.abell.mass_map import TARGET_SE, MassMap
+from bayeszoo.case_studies.abell.mass_map import MassMap
+from bayeszoo.case_studies.abell.study import MAP_SE
 from bayeszoo.evidence import log_evidence
 from bayeszoo.models.abell import Grid, free_form
 from bayeszoo.models.abell_simulator import REDSHIFT, SimulatedCluster
@@ -24,7 +25,7 @@ def trial(name, prior, seed):
     shapes = cluster.observe(rng)
     grid = Grid.over(shapes, 64)
     model = free_form(shapes, grid, prior)
-    fit = log_evidence(model, "bridge", target_se=TARGET_SE, random_seed=seed, progressbar=False)
+    fit = log_evidence(model, "bridge", target_se=MAP_SE, random_seed=seed, progressbar=False)
     found = MassMap.of(model, fit, shapes, grid, Lens.at(REDSHIFT))
     score, mass = found.score(cluster), found.mass(*found.peak)
     ratio = score["rmse"] / score["rmse_kaiser_squires"]

@@ -7,8 +7,8 @@ with app.setup:
     from itertools import islice
 
     import numpy as np
-    from bayeszoo.case_studies.saturn.frames import shifted_richardson_lucy
     from bayeszoo.case_studies.saturn.restoration import Restoration, rmse, target_se
+    from bayeszoo.case_studies.saturn.richardson_lucy import shifted_richardson_lucy
     from bayeszoo.case_studies.toolkit import COLOURS, new_figure
     from bayeszoo.demos.lesson import Control, Lesson, caveat
     from bayeszoo.evidence import Evidence, log_evidence

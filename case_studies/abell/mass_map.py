@@ -1,5 +1,6 @@
 """The free-form map of a cluster, its aperture masses, and its score where the truth is known."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,32 +9,36 @@ import pymc as pm
 from scipy import ndimage
 
 from ...evidence import Evidence
-from ...models.abell import Grid, Shapes
 from ...models.abell_simulator import SimulatedCluster
+from ...models.lens_fields import Grid, Shapes
 from ...models.lensing import Lens
-from ..toolkit import evaluate_terms, posterior_draws
+from ..toolkit import evaluate_terms, posterior_draws, variables_of
 from .shear_tools import kaiser_squires, observed_field
 
 APERTURE = 150.0  # kpc
-TARGET_SE = 5.0
 _FINE = 5  # samples across a pixel
 
 
 @dataclass(frozen=True)
 class MassMap:
+    model: pm.Model
+    fit: Evidence
     shapes: Shapes
     grid: Grid
     lens: Lens
     draws: dict[str, np.ndarray]
-    """Of kappa, the correlation length, and the reduced shear g1 and g2 at each galaxy."""
+    """Of the scalars, of kappa, and of the reduced shear g1 and g2 at each galaxy."""
 
     @classmethod
     def of(
         cls, model: pm.Model, fit: Evidence, shapes: Shapes, grid: Grid, lens: Lens
     ) -> "MassMap":
         draws = posterior_draws(fit.idata, min(600, 20_000_000 // shapes.x.size))
-        terms = evaluate_terms(model, ["kappa", "length", "g1", "g2"], draws)
-        return cls(shapes, grid, lens, terms)
+        terms = {name: draws[name] for name in variables_of(fit, 0)}
+        terms |= evaluate_terms(model, ["kappa", "g1", "g2"], draws)
+        with suppress(LookupError):  # an added prior need not have a correlation length
+            terms |= evaluate_terms(model, ["length"], draws)
+        return cls(model, fit, shapes, grid, lens, terms)
 
     @property
     def kappa(self) -> np.ndarray:

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from scipy import fft, ndimage, optimize, spatial
 
 from ...data.catalogues import Catalogue
-from ...models.abell import Grid, Shapes
+from ...models.lens_fields import Grid, Shapes
 
-NEGATIONS = {"none": (1, 1), "e1": (-1, 1), "e2": (1, -1), "both": (-1, -1)}
+_NEGATIONS = {"none": (1, 1), "e1": (-1, 1), "e2": (1, -1), "both": (-1, -1)}
 
 
 def with_errors(catalogue: Catalogue) -> Shapes:
@@ -23,7 +23,7 @@ def with_errors(catalogue: Catalogue) -> Shapes:
 
 
 def negated(shapes: Shapes, which: str) -> Shapes:
-    first, second = NEGATIONS[which]
+    first, second = _NEGATIONS[which]
     return replace(shapes, e=first * shapes.e.real + 1j * second * shapes.e.imag)
 
 
@@ -58,11 +58,12 @@ def sign_scores(cells: Shapes) -> dict[str, float]:
     """For each negation, the fall in chi-squared from the three best clumps of positive mass."""
     axis = np.linspace(-1, 1, 33) * cells.half_width
     z = cells.x + 1j * cells.y - (axis + 1j * axis[:, None]).reshape(-1, 1)
+    # The shear of a softened isothermal clump at each point of a grid. Clumps are added greedily.
     shears = -(z**2) / (np.abs(z) ** 2 + (axis[1] - axis[0]) ** 2) ** 1.5 / cells.sd
     templates = np.hstack([shears.real, shears.imag])
     templates /= np.linalg.norm(templates, axis=1, keepdims=True)
     scores = {}
-    for which in NEGATIONS:
+    for which in _NEGATIONS:
         e = negated(cells, which).e / cells.sd
         data = left = np.r_[e.real, e.imag]
         chosen = []
@@ -99,7 +100,8 @@ def observed_field(shapes: Shapes, grid: Grid) -> np.ndarray:
 
 def pixels_for(shapes: Shapes, aperture: float) -> int:
     """A map's width that puts about five pixels across the aperture, as far as is affordable."""
-    return int(np.clip(np.ceil(shapes.half_width / aperture * 5 * 4 / 3 / 16) * 16, 64, 160))
+    wanted = shapes.half_width / aperture * 5 * 4 / 3  # a quarter of the width is margin
+    return int(np.clip(np.ceil(wanted / 16) * 16, 64, 160))
 
 
 def b_mode_ratio(shapes: Shapes, grid: Grid, smoothing: float, rng: np.random.Generator) -> float:

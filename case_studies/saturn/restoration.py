@@ -1,6 +1,5 @@
 """A restored image with its uncertainty, taken from a fit; and its score against a known truth."""
 
-import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,9 +8,7 @@ from scipy import ndimage
 from scipy.special import ndtri
 
 from ...evidence import Evidence
-from ...models.saturn import Detector, Noise
-from ..toolkit import evaluate_terms, posterior_draws
-from .frames import in_frame, shifted_richardson_lucy
+from ..toolkit import evaluate_terms, posterior_draws, scale_of
 
 HALF_WIDTH_90 = float(ndtri(0.95))
 
@@ -23,6 +20,8 @@ def target_se(data: np.ndarray) -> float:
 
 @dataclass(frozen=True)
 class Restoration:
+    model: pm.Model
+    fit: Evidence
     image: np.ndarray
     """The scene within the frame, with the background added back: its posterior mean, or its mode
     where the fit is Laplace's."""
@@ -38,9 +37,8 @@ class Restoration:
 
         def scenes(values: dict[str, np.ndarray]) -> np.ndarray:
             image, background, expected = evaluate_terms(model, names, values).values()
-            return np.stack(
-                [in_frame(image, expected.shape[1:]) + background, background, expected], 1
-            )
+            seen = in_frame(image, expected.shape[1:]) + background
+            return np.stack([seen, background, expected], 1)
 
         mode = {str(name): x.to_numpy()[None] for name, x in fit.idata["mode"].data_vars.items()}
         centre = scenes(mode)[0]
@@ -52,7 +50,13 @@ class Restoration:
             squares += (offsets[:, 0] ** 2).sum(axis=0)
         sd = np.sqrt(np.maximum(squares - count * shift[0] ** 2, 0) / (count - 1))
         image, background, expected = centre if fit.method == "laplace" else centre + shift
-        return cls(image, sd, background, expected, count)
+        return cls(model, fit, image, sd, background, expected, count)
+
+    @property
+    def scale(self) -> float:
+        """The posterior median of the prior's scale. NaN if it has none."""
+        name = scale_of(self.fit)
+        return float(np.median(self.fit.idata["posterior"][name])) if name else np.nan
 
     def coverage(self, truth: np.ndarray) -> float:
         """The share of pixels on the object whose 90% interval holds the truth."""
@@ -68,7 +72,7 @@ class Restoration:
         return bool(narrow[clear].sum() > 0.5 * light[clear].sum())
 
 
-def worst_misfit(residuals: np.ndarray, noise: Noise) -> tuple[float, int, int] | None:
+def worst_misfit(residuals: np.ndarray, noise: str) -> tuple[float, int, int] | None:
     """The size, row and column of a patch whose summed residuals chance cannot explain."""
     used, patches = np.isfinite(residuals), []
     # A lone count where few are expected is many deviations out, so counts need larger patches.
@@ -86,22 +90,7 @@ def rmse(image: np.ndarray, truth: np.ndarray) -> float:
     return float(np.sqrt(np.mean((image - truth) ** 2)))
 
 
-def richardson_lucy_errors(
-    data: np.ndarray, psf: np.ndarray, detector: Detector, truth: np.ndarray
-) -> tuple[list[float], np.ndarray]:
-    """The error at each iteration, until well past the best; and the best image."""
-    errors, best, least = [], truth, 0
-    for count, (image, _) in enumerate(shifted_richardson_lucy(data, psf, detector)):
-        errors.append(rmse(image, truth))
-        if errors[-1] <= errors[least]:
-            best, least = image, count
-        if count > min(2 * least + 20, 5000):
-            break
-    return errors, best
-
-
-def richardson_lucy_after(
-    iterations: int, data: np.ndarray, psf: np.ndarray, detector: Detector
-) -> np.ndarray:
-    steps = shifted_richardson_lucy(data, psf, detector)
-    return next(itertools.islice(steps, iterations - 1, None))[0]
+def in_frame(image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The middle of an image, or of a stack of them, without the margin."""
+    top, left = np.subtract(image.shape[-2:], shape) // 2
+    return image[..., top : top + shape[0], left : left + shape[1]]

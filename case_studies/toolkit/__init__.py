@@ -4,9 +4,11 @@ Start at ``run.py``, through which a study reads data and fits models, and ``rep
 returns. ``runner.py`` turns the two into a folder.
 """
 
+from .as_fitted import ranked, row_log_likelihoods, scale_of, the_choice, variables_of
 from .goodness_of_fit import FitCheck, check_counts, check_measurements, check_residuals
 from .model_check import check_model
 from .options import DataOptions, SeriesOptions, TableOptions, option
+from .pictures import gallery
 from .plots import COLOURS, axis_label, fit_figure, new_figure
 from .referee import add_cross_validation, add_sensitivity
 from .report import Report
@@ -48,14 +50,20 @@ __all__ = [
     "evaluate_terms",
     "first_bad_row",
     "fit_figure",
+    "gallery",
     "listed",
     "new_figure",
     "option",
     "plural",
     "posterior_draws",
     "preference",
+    "ranked",
+    "row_log_likelihoods",
     "run_study",
+    "scale_of",
+    "the_choice",
     "the_data_prefer",
+    "variables_of",
     "whole_numbers",
     "with_error",
 ]
