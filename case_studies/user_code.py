@@ -1,7 +1,9 @@
 """Run a user's own Python: keep each file that it reads, and blame its own line for an error."""
 
 import os
+import shlex
 import site
+import subprocess
 import sys
 import traceback
 from collections.abc import Iterator
@@ -127,6 +129,11 @@ def running(folder: Path) -> Iterator[UserCode]:
             cloudpickle.unregister_pickle_by_value(module)
         for name in code.new_modules():
             del sys.modules[name]
+
+
+def as_typed(words: list[str]) -> str:
+    """A command, quoted for this system's shell."""
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
 def own_line(error: Exception) -> str | None:

@@ -1,6 +1,5 @@
 """The commands. None imports PyMC until it has a model to run, so help appears at once."""
 
-import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -12,6 +11,7 @@ import typer
 
 from ..case_studies import STUDIES, load_study
 from ..case_studies.editing import MANIFEST, SCRIPT, copy_study, edited_study
+from ..case_studies.user_code import as_typed
 from ..data import DATA_SETS, InputError
 from .demo_command import demo
 from .scheduler import SCHEDULER_HELP, executor_at
@@ -85,7 +85,7 @@ def new(
         show(str(path), "dim")
     name = f"./{folder}" if str(folder) in STUDIES else str(folder)
     show(f"Edit the priors and the likelihood in {folder / 'models'}, and the choice of models in")
-    show(f"{folder / SCRIPT}. Then: bayeszoo run {shlex.quote(name)}")
+    show(f"{folder / SCRIPT}. Then: {as_typed(['bayeszoo', 'run', name])}")
 
 
 @app.command(context_settings=_OWN_OPTIONS)

@@ -1,6 +1,7 @@
 """``bayeszoo demo``: open a teaching notebook, or export it as a static page."""
 
 import os
+import runpy
 import shutil
 import sys
 from importlib.resources import files
@@ -65,9 +66,10 @@ def _serve(name: str, edit: bool, port: int | None, headless: bool) -> None:
     if edit:  # never the installed file, and never over a student's earlier work
         copy = Path(f"{name}_demo.py")
         notebook = copy if copy.exists() else shutil.copyfile(notebook, copy)
-    # -P keeps a file in the current folder from standing in for one of marimo's imports.
-    command = [sys.executable, "-P", "-m", "marimo", "edit" if edit else "run", str(notebook)]
-    command += ["--host", "127.0.0.1", *["--headless"] * headless]
-    command += ["--port", str(port)] if port else []
-    # marimo takes over this process, so stopping the command stops the server.
-    os.execve(sys.executable, command, os.environ | {"MARIMO_SERVER_SKIP_UPDATE_CHECK": "1"})
+    words = ["marimo", "edit" if edit else "run", str(notebook), "--host", "127.0.0.1"]
+    sys.argv = words + ["--headless"] * headless + (["--port", str(port)] if port else [])
+    # A file in the current folder must not stand in for one of marimo's imports.
+    sys.path = [entry for entry in sys.path if Path(entry).resolve() != Path.cwd()]
+    os.environ["MARIMO_SERVER_SKIP_UPDATE_CHECK"] = "1"
+    # The server runs in this process, so stopping the command stops it on any system.
+    runpy.run_module("marimo", run_name="__main__", alter_sys=True)

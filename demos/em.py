@@ -6,11 +6,11 @@ with app.setup:
     from functools import cache
 
     import numpy as np
-    from bayeszoo.case_studies.light_bulbs.records import Records
     from bayeszoo.case_studies.toolkit import COLOURS, new_figure
+    from bayeszoo.data.lifetimes import Records
     from bayeszoo.demos.lesson import Control, Lesson, legend_above
     from bayeszoo.inference import EMResult, em
-    from bayeszoo.models.light_bulbs import light_bulbs
+    from bayeszoo.models.light_bulbs import Lifetimes, light_bulbs
     from bayeszoo.models.light_bulbs_simulator import MEAN_LIFE
     from matplotlib.figure import Figure
 
@@ -41,7 +41,8 @@ def plain_steps(unseen: int) -> EMResult:
     lives = np.random.default_rng(0).exponential(MEAN_LIFE, TIMED + max(UNSEEN))
     failed = np.sum(lives[TIMED : TIMED + unseen] < INSPECTION)
     inspection = (np.array([each]) for each in (INSPECTION, unseen, failed))
-    model = light_bulbs(Records(lives[:TIMED], np.zeros(0), *inspection).as_lifetimes())
+    records = Records(lives[:TIMED], np.zeros(0), *inspection)
+    model = light_bulbs(Lifetimes(records.failures, *records.intervals()))
     return em(model, ["lifetime"], initvals={"theta": START}, accelerate=False)
 
 

@@ -9,10 +9,11 @@ with app.setup:
     from bayeszoo.case_studies.beta_binomial.lessons import Example, total_variation
     from bayeszoo.case_studies.toolkit import COLOURS, new_figure
     from bayeszoo.demos.lesson import Control, Lesson, legend_above
+    from bayeszoo.models.beta_binomial import beta_binomial
     from matplotlib.figure import Figure
     from scipy import stats
 
-    EXAMPLE = Example(n=16, alpha=2, beta=4)
+    EXAMPLE = Example(beta_binomial(16, 2, 4), n=16, alpha=2, beta=4)
     STEPS, STARTS = [*range(1, 13), 20, 50, 100, 300, 1000, 3000, 10_000], [0.01, 0.3, 0.6, 0.95]
     LESSON = Lesson(
         "Gibbs sampling",

@@ -7,14 +7,12 @@ lifetime in (0, t]. The priors are centred on a typical time, so they follow the
 """
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pymc as pm
 
 from ..declare import observed_between
-
-type Family = Literal["exponential", "Weibull", "lognormal"]
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Lifetimes:
     """The same for the intervals of one inspection, at which units were only counted."""
 
 
-def lifetime_law(family: Family, typical: float, shape_sd: float) -> tuple[Any, dict[str, Any]]:
+def lifetime_law(family: str, typical: float, shape_sd: float) -> tuple[Any, dict[str, Any]]:
     """A distribution and its parameters, whose priors are added to the current model."""
     log_time = np.log(typical)
     if family == "exponential":
@@ -38,12 +36,14 @@ def lifetime_law(family: Family, typical: float, shape_sd: float) -> tuple[Any, 
     if family == "Weibull":
         shape, scale = pm.LogNormal("shape", 0, spread), pm.LogNormal("scale", log_time, 2)
         return pm.Weibull, {"alpha": shape, "beta": scale}
-    mu, sigma = pm.Normal("mu", log_time, 2), pm.LogNormal("sigma", 0, spread)
-    return pm.LogNormal, {"mu": mu, "sigma": sigma}
+    if family == "lognormal":
+        mu, sigma = pm.Normal("mu", log_time, 2), pm.LogNormal("sigma", 0, spread)
+        return pm.LogNormal, {"mu": mu, "sigma": sigma}
+    raise ValueError(f"There is no law for {family!r}. Add one above this line.")
 
 
 def light_bulbs(
-    data: Lifetimes, family: Family = "exponential", typical: float = 1.0, shape_sd: float = 0.75
+    data: Lifetimes, family: str = "exponential", typical: float = 1.0, shape_sd: float = 0.75
 ) -> pm.Model:
     with pm.Model() as model:
         law, parameters = lifetime_law(family, typical, shape_sd)

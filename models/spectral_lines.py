@@ -49,7 +49,7 @@ def spectral_lines(
             if shape == "voigt":
                 profile = voigt(z, pm.Uniform("lorentz_share", 0, 1))
             else:
-                profile = gaussian(z) if shape == "gaussian" else lorentzian(z)
+                profile = {"gaussian": gaussian, "lorentzian": lorentzian}[shape](z)
             expected = expected + term("component", amplitude[:, None] * profile).sum(axis=0)
         expected = term("expected", expected)
 

@@ -5,27 +5,28 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import pymc as pm
 from scipy import linalg, stats
 
 from ...inference import Gibbs
-from ...models.beta_binomial import beta_binomial, random_trials, two_by_two
 from ..toolkit import COLOURS, Report, Run, new_figure
 
 BAD_START, SWEEPS, MANY_CHAINS = 0.99, 30, 20_000
-COINS = np.array([[0.50, 0.10], [0.05, 0.35]])
 THREE_VARIABLE_SWEEPS = 100
 
 
 @dataclass(frozen=True)
 class Example:
+    """A model, and the parameters from which its exact answers are worked out."""
+
+    model: pm.Model
     n: int
     alpha: float
     beta: float
 
     @cached_property
     def sampler(self) -> Gibbs:
-        return Gibbs(beta_binomial(self.n, self.alpha, self.beta))
+        return Gibbs(self.model)
 
     @property
     def values(self) -> np.ndarray:
@@ -45,8 +46,8 @@ def _shares(draws: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def _conditionals(report: Report, name: str, sampler: Gibbs) -> None:
-    frame = pd.DataFrame({"full conditional": list(sampler.conditionals.values())})
-    report.table(name, frame, "Derived from the model, and checked against its density.")
+    column = {"full conditional": list(sampler.conditionals.values())}
+    report.table(name, column, "Derived from the model, and checked against its density.")
 
 
 def _marginal_plot(axis: Any, values: np.ndarray, exact: np.ndarray, averaged: np.ndarray) -> None:
@@ -80,7 +81,7 @@ def first_figure(report: Report, run: Run, example: Example, chains: int, length
         "conditionals": sampler.conditionals,
     }
     report.section("A marginal from conditionals alone")
-    report.model(beta_binomial(example.n, example.alpha, example.beta), "Nothing is observed.")
+    report.model(example.model, "Nothing is observed.")
     report.text(
         "The sampler draws x given y, then y given x, and repeats. It never uses the marginal of "
         "x, which here is known to be beta-binomial and so can check it."
@@ -100,11 +101,8 @@ def first_figure(report: Report, run: Run, example: Example, chains: int, length
         f"distances from the exact marginal are {final:.3f} and {direct:.3f}. Averaging P(x | y) "
         f"over the final values of y uses the same chains, and gives {averaged:.3f}.",
     )
-    report.export(
-        "marginal",
-        pd.DataFrame({"x": values, "exact": example.exact} | estimates),
-        dict.fromkeys(["exact", *estimates], ".4f"),
-    )
+    shares = {"exact": example.exact} | estimates
+    report.export("marginal", {"x": values} | shares, dict.fromkeys(shares, ".4f"))
     return (
         f"From {chains:,} Gibbs chains of length {length}, the averaged conditional is "
         f"{averaged:.3f} from the exact marginal in total variation. The histogram of the same "
@@ -152,8 +150,8 @@ def convergence(report: Report, run: Run, example: Example) -> None:
     )
 
 
-def two_coins(report: Report) -> None:
-    sampler, sides = Gibbs(two_by_two(COINS)), np.arange(2)
+def two_coins(report: Report, model: pm.Model, joint: np.ndarray) -> None:
+    sampler, sides = Gibbs(model), np.arange(2)
     both = {"x": sides, "y": sides}
     y_given_x, x_given_y = (sampler.conditional(name, sides, both).T for name in ("y", "x"))
     transition = y_given_x @ x_given_y
@@ -164,7 +162,7 @@ def two_coins(report: Report) -> None:
     report.text(
         "Let x and y each be 0 or 1, with P(x, y) of {:g}, {:g}, {:g} and {:g} for 00, 01, 10 and "
         "11. The two conditionals are matrices, and one sweep from x to the next x is their "
-        "product. These were read from the sampler.".format(*COINS.ravel())
+        "product. These were read from the sampler.".format(*joint.ravel())
     )
     report.formula(
         rf"A_{{x|x}} = A_{{y|x}} A_{{x|y}} = "
@@ -173,17 +171,13 @@ def two_coins(report: Report) -> None:
     report.text(
         f"A distribution f that a sweep leaves alone solves f A = f. The only one is "
         f"({fixed[0]:.4f}, {fixed[1]:.4f}), and the marginal of x is "
-        f"({COINS[0].sum():g}, {COINS[1].sum():g})."
+        f"({joint[0].sum():g}, {joint[1].sum():g})."
     )
     sweeps = [0, 1, 2, 3, 5, 10]
     ones = np.array([np.linalg.matrix_power(transition, k)[:, 1] for k in sweeps])
     columns = {"from x = 0": ones[:, 0], "from x = 1": ones[:, 1]}
-    report.table(
-        "two-coins",
-        pd.DataFrame({"sweeps": sweeps} | columns),
-        "The probability that x = 1, from either start.",
-        dict.fromkeys(columns, ".4f"),
-    )
+    caption = "The probability that x = 1, from either start."
+    report.table("two-coins", {"sweeps": sweeps} | columns, caption, dict.fromkeys(columns, ".4f"))
 
 
 def _matrix(entries: np.ndarray) -> str:
@@ -192,18 +186,16 @@ def _matrix(entries: np.ndarray) -> str:
 
 
 def three_variables(report: Report, run: Run, example: Example, chains: int) -> None:
-    model = random_trials(example.n, example.alpha, example.beta)
-    sampler, seed = Gibbs(model), run.seed_for("three variables")
+    sampler, seed = example.sampler, run.seed_for("three variables")
     trace = sampler.sample(1, tune=THREE_VARIABLE_SWEEPS - 1, chains=chains, random_seed=seed)
     n = np.arange(int(stats.poisson.isf(1e-12, example.n)) + 1)
-    exact = stats.betabinom.pmf(n[:, None], n, example.alpha, example.beta) @ stats.poisson.pmf(
-        n, example.n
-    )
+    x_given_n = stats.betabinom.pmf(n[:, None], n, example.alpha, example.beta)
+    exact = x_given_n @ stats.poisson.pmf(n, example.n)
     averaged = sampler.marginal("x", n, trace)
     report.answer["total_variation_three_variables"] = distance = total_variation(averaged, exact)
     shown = n[: np.searchsorted(exact.cumsum(), 0.9995) + 1]
     report.section("Three variables")
-    report.model(model, "An insect lays n eggs, each of which hatches with probability y.")
+    report.model(example.model, "An insect lays n eggs, each of which hatches with probability y.")
     _conditionals(report, "three-conditionals", sampler)
     figure, axis = new_figure(height=3.0)
     final = _shares(trace["posterior"]["x"].to_numpy().ravel(), shown)

@@ -8,7 +8,7 @@ from scipy import stats
 
 from ...data import InputError, Table
 from ...models.classifiers import Attribute
-from ..toolkit.row_checks import at_most
+from ..toolkit import at_most
 
 MOST_ROWS, MOST_WEIGHTS, MOST_LEVELS, FEWEST_IN_CLASS = 20_000, 30, 12, 5
 _NEGATIVE = {"no", "n", "false", "f", "negative", "neg", "absent", "control"}

@@ -1,5 +1,5 @@
 """The mean lifetime from censored records, by EM and by the evidence for each distribution.
 
-Start at ``study.py``. The model is ``models/light_bulbs.py``; ``records.py`` reads the data,
-``checks.py`` tests the fit, and ``report.py`` has the figures and wording.
+Start at ``study.py``. The model is ``models/light_bulbs.py``; ``checks.py`` tests the fit, and
+``report.py`` has the figures and wording.
 """

@@ -4,9 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..toolkit import FitCheck, check_residuals
-from ..toolkit.goodness_of_fit import deviance_residuals
-from .records import Records
+from ...data.lifetimes import Records
+from ..toolkit import FitCheck, check_residuals, deviance_residuals
 
 _MOST_PERIODS, _FAILURES_IN_A_PERIOD = 12, 8
 

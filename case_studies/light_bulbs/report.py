@@ -2,76 +2,74 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import cycle
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 from matplotlib.figure import Figure
-from scipy import special, stats
+from scipy import stats
 
-from ...evidence import Evidence
+from ...data.lifetimes import Records
+from ...evidence import Comparison
 from ...inference import EMResult, Optimum
 from ..toolkit import (
     COLOURS,
-    FitCheck,
     Report,
+    Run,
+    add_cross_validation,
+    add_sensitivity,
     as_probability,
     axis_label,
     new_figure,
     plural,
+    posterior_draws,
     with_error,
 )
-from .records import Records
+from .checks import check_lifetimes
 
 # Curves that can lie on top of each other, as an exponential and a Weibull do, differ in style too.
-_CURVES = ((COLOURS["fit"], "-"), (COLOURS["rival"], "--"), (COLOURS["part"], "-."))
-
-
-@dataclass(frozen=True)
-class FamilyFit:
-    model: pm.Model
-    evidence: Evidence
-    em: EMResult
-    draws: dict[str, np.ndarray]
-    cumulative_hazard: Callable[[np.ndarray], np.ndarray]
+_CURVES = list(zip(COLOURS.values(), ["-", "--", "-.", ":", (0, (6, 1))], strict=False))
 
 
 @dataclass(frozen=True)
 class Findings:
     records: Records
     typical: float
+    truth: float | None
+    models: dict[str, pm.Model]
     direct: Optimum
     plain: EMResult
     """Textbook steps for the exponential mean, which need not have converged."""
-    fits: dict[str, FamilyFit]
-    check: FitCheck
-    truth: float | None
-
-    @cached_property
-    def probabilities(self) -> dict[str, float]:
-        shares = special.softmax([fit.evidence.log_z for fit in self.fits.values()])
-        return dict(zip(self.fits, shares.tolist(), strict=True))
+    optima: dict[str, EMResult]
+    comparison: Comparison
+    hazards: dict[str, Callable[[np.ndarray], np.ndarray]]
+    """From times to each family's cumulative hazard, as (draws, times)."""
 
     @property
-    def best(self) -> str:
-        return max(self.fits, key=lambda family: self.probabilities[family])
+    def probabilities(self) -> dict[str, float]:
+        return self.comparison.table["probability"].to_dict()
 
     @property
     def em(self) -> EMResult:
-        return self.fits["exponential"].em
+        return self.optima["exponential"]
 
     @property
     def theta(self) -> float:
         return float(self.direct.estimate["theta"])
 
+    @property
+    def theta_draws(self) -> np.ndarray:
+        return posterior_draws(self.comparison.fits["exponential"].idata)["theta"]
 
-def lifetime_report(found: Findings) -> Report:
-    answer = _answer(found)
-    report = Report(_headline(found, answer), answer, {"the lifetimes": found.check})
-    for family, fit in found.fits.items():
-        for problem in fit.em.problems:
+
+def lifetime_report(found: Findings, run: Run, *, chosen: bool) -> Report:
+    """``chosen`` says whether the user set the width of the prior on the shapes."""
+    answer, fits, best = _answer(found), found.comparison.fits, found.comparison.best
+    check = check_lifetimes(found.records, found.hazards[best], run.rng("goodness of fit"))
+    report = Report(_headline(found), answer, {"the lifetimes": check})
+    for family, optimum in found.optima.items():
+        for problem in optimum.problems:
             report.warn(f"The {family} has no maximum-likelihood estimate. {problem}")
     for problem in found.direct.problems:
         report.warn(f"The direct maximum is in doubt. {problem}")
@@ -88,47 +86,57 @@ def lifetime_report(found: Findings) -> Report:
         section(report, found)
     report.section("The model")
     report.model(
-        found.fits["exponential"].model,
+        found.models["exponential"],
         "Read from the exponential model that ran. 'between' says that a lifetime lies in an "
         "interval. EM integrates between those bounds; the sampler and the evidence use the CDF.",
     )
+    if best != "exponential":
+        report.model(found.models[best], f"The {best}, which is the most probable.")
+    rivals = sorted(fits.keys() - {best}, key=lambda family: -fits[family].log_z)
+    curves = {f"{best} over {x}": run.sensitivity(fits[best], fits[x], "shape_sd") for x in rivals}
+    prior = "the width of the prior on the shape (--shape-sd)"
+    add_sensitivity(report, curves, prior, chosen=chosen)
+    add_cross_validation(report, fits)
     return report
 
 
 def _answer(found: Findings) -> dict[str, Any]:
-    em, theta = found.em, found.fits["exponential"].draws["theta"]
+    families = {}
+    for family, probability in found.probabilities.items():
+        optimum = found.optima.get(family)
+        top = optimum if optimum and optimum.converged else None
+        families[family] = {
+            "probability": probability,
+            "estimate": top and top.estimate,
+            "standard_errors": optimum.standard_errors if optimum else {},
+            "log_likelihood": top and top.log_likelihood[-1],
+        }
     return {
-        "theta_em": em.estimate["theta"] if em.converged else None,
+        "theta_em": found.em.estimate["theta"] if found.em.converged else None,
         "theta_mle": found.theta,
-        "theta_se": em.standard_errors.get("theta"),
-        "missing_information": em.missing_information,
-        "theta_posterior_mean": theta.mean(),
-        "theta_interval_95": np.quantile(theta, [0.025, 0.975]),
-        "best": found.best,
-        "families": {
-            family: {
-                "probability": found.probabilities[family],
-                "estimate": fit.em.estimate if fit.em.converged else None,
-                "standard_errors": fit.em.standard_errors,
-                "log_likelihood": fit.em.log_likelihood[-1] if fit.em.converged else None,
-            }
-            for family, fit in found.fits.items()
-        },
+        "theta_se": found.em.standard_errors.get("theta"),
+        "missing_information": found.em.missing_information,
+        "theta_posterior_mean": found.theta_draws.mean(),
+        "theta_interval_95": np.quantile(found.theta_draws, [0.025, 0.975]),
+        "best": found.comparison.best,
+        "families": families,
     }
 
 
-def _headline(found: Findings, answer: dict[str, Any]) -> str:
+def _headline(found: Findings) -> str:
+    em, records, best, shares = found.em, found.records, found.comparison.best, found.probabilities
     mean = f"{found.theta:.6g} by direct maximisation"
-    if found.em.converged:
-        mean = f"{with_error(float(answer['theta_em']), float(answer['theta_se']))} by EM"
-    records, share = found.records, found.probabilities[found.best]
-    caution = ", so the exponential mean is not to be trusted" * (
-        found.probabilities["exponential"] < 0.05
-    )
+    if em.converged:
+        mean = (
+            f"{with_error(float(em.estimate['theta']), float(em.standard_errors['theta']))} by EM"
+        )
+    caution = ", so the exponential mean is not to be trusted" * (shares["exponential"] < 0.05)
     return (
         f"If lifetimes are exponential, their mean is {mean}, from {plural(records.units, 'unit')} "
-        f"with {plural(records.failures.size, 'known failure time')}. Of three distributions the "
-        f"{found.best} is the most probable ({as_probability(share)}){caution}."
+        f"with {plural(records.failures.size, 'known failure time')}."
+    ) + (len(shares) > 1) * (
+        f" Of {len(shares)} distributions the {best} is the most probable "
+        f"({as_probability(shares[best])}){caution}."
     )
 
 
@@ -157,15 +165,10 @@ def _em_section(report: Report, found: Findings) -> None:
         f"lifetimes hold {rate} of the information, and each plain step leaves that share of the "
         "error. SQUAREM extrapolates along the steps; each of its cycles takes up to three.",
     )
-    path = found.plain.path["theta"][:9]
-    steps = {
-        "step": range(len(path)),
-        "mean": path,
-        "log likelihood": found.plain.log_likelihood[:9],
-    }
+    path, heights = found.plain.path["theta"][:9], found.plain.log_likelihood[:9]
     report.table(
         "em-path",
-        pd.DataFrame(steps),
+        {"step": range(len(path)), "mean": path, "log likelihood": heights},
         f"The first plain steps. Maximising the likelihood directly gives {found.theta:.7g}.",
         {"mean": ".7g", "log likelihood": ".5f"},
     )
@@ -177,9 +180,9 @@ def _em_figure(found: Findings) -> Figure:
     grid = np.geomspace(0.9 * min(path[0], found.theta), 1.5 * max(path[0], found.theta), 48)
     curve = plain.objective_at({"theta": grid})
     left.plot(grid, curve, color=COLOURS["data"], linewidth=2, label="log likelihood", zorder=3)
-    for step, (colour, style) in zip(range(len(path) - 1), _CURVES, strict=False):
+    for step, (colour, style) in enumerate(_CURVES[: min(3, len(path) - 1)]):
         *bound, top = plain.lower_bound({"theta": np.r_[grid, path[step + 1]]}, step)
-        left.plot(grid, bound, style, color=colour, linewidth=1.1, label=f"Q at step {step}")
+        left.plot(grid, bound, ls=style, color=colour, linewidth=1.1, label=f"Q at step {step}")
         left.plot(path[step], plain.log_likelihood[step], "o", color=colour, zorder=4)
         left.plot(path[step + 1], top, "^", color=colour, zorder=4)
     span = max(curve.max() - plain.log_likelihood[0], 2.0)
@@ -187,14 +190,9 @@ def _em_figure(found: Findings) -> Figure:
     left.set_ylim(curve.max() - 1.1 * span, curve.max() + 0.06 * span)
     left.legend(loc="best")
     limit = found.em.path["theta"][-1] if found.em.converged else found.theta
-    for result, label, colour in (
-        (plain, "plain steps", "fit"),
-        (found.em, "SQUAREM cycles", "rival"),
-    ):
+    for label, result in {"plain steps": plain, "SQUAREM cycles": found.em}.items():
         error = np.abs(result.path["theta"] / limit - 1)
-        right.semilogy(
-            np.where(error > 1e-13, error, np.nan), "o-", color=COLOURS[colour], label=label
-        )
+        right.semilogy(np.where(error > 1e-13, error, np.nan), "o-", label=label)
     right.set(xlabel="iteration", ylabel="relative distance from the limit", title="The path")
     right.xaxis.get_major_locator().set_params(integer=True)
     right.legend()
@@ -202,20 +200,16 @@ def _em_figure(found: Findings) -> Figure:
 
 
 def _posterior_section(report: Report, found: Findings) -> None:
-    theta = found.fits["exponential"].draws["theta"]
+    theta = found.theta_draws
     low, high = np.quantile(theta, [0.025, 0.975])
     report.section("The posterior, from the same model")
     figure, axis = new_figure(height=2.7)
     ends = tuple(np.quantile(theta, [0.0005, 0.998]))
-    axis.hist(
-        theta, 40, range=ends, density=True, color=COLOURS["fit"], alpha=0.55, label="posterior"
-    )
+    axis.hist(theta, 40, range=ends, density=True, alpha=0.55, label="posterior")
     if found.em.converged:
-        grid, error = np.linspace(ends[0], ends[1], 200), found.em.standard_errors["theta"]
-        label = "EM's estimate and standard error"
-        axis.plot(
-            grid, stats.norm.pdf(grid, found.theta, error), color=COLOURS["rival"], label=label
-        )
+        grid = np.linspace(ends[0], ends[1], 200)
+        normal = stats.norm.pdf(grid, found.theta, found.em.standard_errors["theta"])
+        axis.plot(grid, normal, color=COLOURS["rival"], label="EM's estimate and standard error")
     if found.truth:
         axis.axvline(found.truth, color=COLOURS["data"], linestyle=":", label="true mean")
     axis.set(xlabel="mean lifetime, if exponential", ylabel="probability density")
@@ -239,40 +233,31 @@ def _family_section(report: Report, found: Findings) -> None:
         "The share that has failed by each time: posterior medians, with a 95% band for the most "
         "probable distribution. Inspections have 68% intervals.",
     )
-    rows = [
-        (family, fit.evidence.log_z, fit.evidence.se, found.probabilities[family])
-        for family, fit in found.fits.items()
-    ]
+    table = found.comparison.table.rename_axis("distribution").rename(columns={"log_z": "log Z"})
     report.table(
         "evidence",
-        pd.DataFrame(rows, columns=["distribution", "log Z", "se", "probability"]),
-        "The three have equal prior probability. The exponential is the Weibull of shape 1, so "
-        "those odds depend on how far the shape was allowed to stray, which --shape-sd sets.",
+        table.loc[:, ["log Z", "se", "probability"]].reset_index(),
+        "All have equal prior probability. The odds on one with a shape parameter depend on how "
+        "far that was allowed to stray, which --shape-sd sets."
+        + " The exponential is the Weibull of shape 1."
+        * ("Weibull" in table.index),
         {"log Z": "±se", "probability": ".3g"},
     )
     estimates = [
-        (
-            family,
-            name,
-            float(value),
-            float(fit.em.standard_errors[name]),
-            float(fit.em.missing_by_parameter[name]),
-            fit.em.log_likelihood[-1],
-        )
-        for family, fit in found.fits.items()
-        for name, value in (fit.em.estimate if fit.em.converged else {}).items()
-    ]
-    columns = [
-        "distribution",
-        "parameter",
-        "estimate",
-        "se",
-        "missing information",
-        "log likelihood",
+        {
+            "distribution": family,
+            "parameter": name,
+            "estimate": float(value),
+            "se": float(optimum.standard_errors[name]),
+            "missing information": float(optimum.missing_by_parameter[name]),
+            "log likelihood": optimum.log_likelihood[-1],
+        }
+        for family, optimum in found.optima.items()
+        for name, value in (optimum.estimate if optimum.converged else {}).items()
     ]
     report.table(
         "estimates",
-        pd.DataFrame(estimates, columns=columns),
+        estimates,
         "Maximum likelihood by EM, with standard errors from the observed information.",
         {"estimate": ".6g", "se": ".3g", "missing information": "z.0%", "log likelihood": ".3f"},
     )
@@ -282,18 +267,11 @@ def _failure_figure(found: Findings) -> Figure:
     records = found.records
     figure, axis = new_figure()
     grid = np.linspace(0, 1.05 * records.times.max(), 161)[1:]
-    for (family, fit), (colour, style) in zip(found.fits.items(), _CURVES, strict=False):
-        low, middle, high = np.quantile(
-            -np.expm1(-fit.cumulative_hazard(grid)), [0.025, 0.5, 0.975], 0
-        )
-        axis.plot(
-            grid,
-            middle,
-            style,
-            color=colour,
-            label=f"{family} ({as_probability(found.probabilities[family])})",
-        )
-        if family == found.best:
+    for (family, hazard), (colour, style) in zip(found.hazards.items(), cycle(_CURVES)):
+        low, middle, high = np.quantile(-np.expm1(-hazard(grid)), [0.025, 0.5, 0.975], axis=0)
+        label = f"{axis_label(family)} ({as_probability(found.probabilities[family])})"
+        axis.plot(grid, middle, ls=style, color=colour, label=label)
+        if family == found.comparison.best:
             axis.fill_between(grid, low, high, color=colour, alpha=0.18, linewidth=0)
     if records.failures.size:
         timed = stats.ecdf(stats.CensoredData(records.failures, right=records.survivors)).cdf
@@ -307,12 +285,8 @@ def _failure_figure(found: Findings) -> Figure:
         axis.errorbar(
             at, share, errors, fmt="o", color=COLOURS["data"], elinewidth=0.8, label="inspections"
         )
-    axis.set(
-        xlabel=axis_label(records.time_label),
-        ylabel="share failed",
-        xlim=(0, grid[-1]),
-        ylim=(-0.02, None),
-    )
+    axis.set(xlabel=axis_label(records.time_label), xlim=(0, grid[-1]))
+    axis.set(ylabel="share failed", ylim=(-0.02, None))
     axis.legend()
     return figure
 

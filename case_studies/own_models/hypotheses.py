@@ -12,10 +12,9 @@ from ...data import InputError
 from ...evidence import Evidence, EvidenceError, hypothesis
 from ...evidence.hypotheses import condition_of
 from ...evidence.plots import plot_estimates
-from ...evidence.ratio import strength_of
 from ...evidence.remote import run_all
 from ...inference.adapter import ModelGraph
-from ..toolkit import COLOURS, Report, Run, new_figure, with_error
+from ..toolkit import COLOURS, Report, Run, new_figure, strength, with_error
 
 
 def models_with(statement: str, graphs: Mapping[str, ModelGraph]) -> list[str]:
@@ -65,11 +64,10 @@ def add_hypotheses(
             "unrestricted_se": np.hypot(found["z_se"], whole.se),
             "reliable": not found["problems"],
         }
-        strength = strength_of(found["log_bf"])
-        side = "for" if found["log_bf"] > 0 else "against"
-        verdict = f"on {statement} is" if strength == "inconclusive" else f"{side} {statement} is"
+        word = strength(found["log_bf"], found["se"])
+        side = "on" if word == "inconclusive" else "for" if found["log_bf"] > 0 else "against"
         report.headline += (
-            f" Within {name!r}, the evidence {verdict} {strength} (log Bayes factor "
+            f" Within {name!r}, the evidence {side} {statement} is {word} (log Bayes factor "
             f"{with_error(found['log_bf'], found['se'])})."
         )
         if found["problems"]:

@@ -7,25 +7,26 @@ import numpy as np
 import pandas as pd
 
 from ...evidence import (
-    Accumulation,
-    Calibration,
     Comparison,
+    Evidence,
+    accumulate,
     average_parameters,
     average_predictions,
+    calibrate,
     inclusion_factors,
 )
-from ...evidence.ratio import comparability_problems, strength_of
+from ...evidence.ratio import comparability_problems
 from ..toolkit import (
     COLOURS,
     Report,
     Run,
     as_odds,
     as_probability,
-    check_model,
     new_figure,
+    strength,
     with_error,
 )
-from ..toolkit.model_check import MOST_POINTS
+from ..toolkit.model_check import check_observed
 
 _MOST_ROWS, _MOST_PREDICTED = 60, 5000
 
@@ -44,12 +45,11 @@ def ranking_report(comparison: Comparison, failed: list[str]) -> Report:
         second = table["log_posterior"].drop(best).idxmax()
         factor = comparison.bayes_factor(best, second)
         answer |= {"runner_up": second, "log_bf": factor.log_bf, "se": factor.se}
-        odds = f"{as_odds(factor.log_bf)}" if np.isfinite(factor.log_bf) else "infinite"
         headline = (
             f"The most probable model is {best!r} ({as_probability(answer['probability'])}). The "
             f"evidence {'for it over' if factor.log_bf >= 0 else 'against it and for'} {second!r} "
-            f"is {odds}, which is {strength_of(factor.log_bf)} (log Bayes factor "
-            f"{with_error(factor.log_bf, factor.se)})."
+            f"is {as_odds(factor.log_bf)}, which is {strength(factor.log_bf, factor.se)} (log "
+            f"Bayes factor {with_error(factor.log_bf, factor.se)})."
         )
     report = Report(headline, answer)
     report.warnings += comparability_problems(
@@ -72,19 +72,12 @@ def ranking_report(comparison: Comparison, failed: list[str]) -> Report:
 
 def add_checks(report: Report, comparison: Comparison, run: Run) -> None:
     """Check the winner's fit. The rows of a user's file may be in any order, even that of y."""
-    fit = comparison.fits[comparison.best]
-    graph = fit.compiled().graph
-    checks = {
-        repr(name): check_model(fit, name, run.rng(f"goodness of fit of {name}"), ordered=False)
-        for name in graph.observed
-    }
-    report.checks = {name: check for name, check in checks.items() if check is not None}
+    report.checks, unchecked = check_observed(
+        comparison.fits[comparison.best], run.rng, ordered=False
+    )
     report.checked_model = str(comparison.best)
-    if left := [x for x in checks if x not in report.checks] + [*map(repr, graph.likelihood_terms)]:
-        report.text(
-            f"The fit to {', '.join(left)} was not checked. That needs an observed variable that "
-            f"can be simulated, with at most {MOST_POINTS:,} values."
-        )
+    if unchecked:
+        report.text(unchecked)
 
 
 def _plot(report: Report, name: str, result: Any, caption: str, rows: int | None = None) -> None:
@@ -186,7 +179,10 @@ def _add_predictions(report: Report, comparison: Comparison, run: Run) -> None:
         report.export(f"predictions-{name}", frame)
 
 
-def add_accumulation(report: Report, growth: Accumulation, label: str) -> None:
+def add_accumulation(report: Report, pair: dict[str, Evidence], run: Run) -> None:
+    run.say("Refitting as the rows accumulate")
+    (first, second), label = pair.values(), " over ".join(pair)
+    growth = accumulate(first, second, **run.resumable("accumulation", pair.values()))
     report.section("As the data accumulate")
     _plot(report, "accumulation", growth, f"{label}, on the first rows in their stored order.")
     report.export("accumulation", growth.table.reset_index(), {"log_bf": "±se"})
@@ -195,7 +191,12 @@ def add_accumulation(report: Report, growth: Accumulation, label: str) -> None:
         report.text(f"The points marked with a cross are not reliable. {growth.problems[0]}")
 
 
-def add_calibration(report: Report, calibration: Calibration) -> None:
+def add_calibration(
+    report: Report, fits: dict[str, Evidence], size: int, weights: list[float] | None, run: Run
+) -> None:
+    run.say(f"Calibrating on {size} simulated data sets")
+    settings = run.resumable("calibration", fits.values(), size, weights)
+    calibration = calibrate(fits, size, weights, progressbar=run.progressbar, **settings)
     report.section("Calibration")
     verdict = "show no sign of miscalibration" if calibration.calibrated else "are miscalibrated"
     report.text(

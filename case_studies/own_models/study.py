@@ -1,6 +1,5 @@
 """Compare the models in a user's own Python file: what ``bayeszoo compare`` does."""
 
-import csv
 import os
 import runpy
 import sys
@@ -14,17 +13,17 @@ from typing import Any, Literal
 import pymc as pm
 
 from ...data import InputError
-from ...evidence import Evidence, accumulate, calibrate, compare
+from ...evidence import Evidence, compare
 from ...evidence.ratio import comparability_problems
 from ...evidence.result import Basis
 from ...inference.adapter import ModelGraph, compile_graph, read_model
 from ...inference.adapter.edits import has_width
 from ..catalogue import COMPARE, Study
-from ..toolkit import Report, Run, add_cross_validation, add_sensitivity, option
+from ..toolkit import Report, Run, add_cross_validation, add_sensitivity, comma_separated, option
 from ..toolkit.failures import cause_of
 from ..user_code import running
-from . import hypotheses as own_hypotheses
 from . import report as sections
+from .hypotheses import add_hypotheses, models_with
 
 QUESTION = "Which of these models do the data support?"
 MOST_MODELS, MOST_PRIORS_VARIED = 200, 3
@@ -153,7 +152,7 @@ def analyse(found: dict[str, pm.Model], options: Options, run: Run) -> Report:
     known = {x for graph in graphs.values() for x in (*graph.free, *graph.named_data)}
     if unknown := [x for x in named if known.isdisjoint([x, x.rpartition("[")[0]])]:
         raise InputError(f"--vary: no model has {unknown[0]!r}. They have: {sorted(known)}.")
-    hosts = {text: own_hypotheses.models_with(text, graphs) for text in options.hypothesis or ()}
+    hosts = {text: models_with(text, graphs) for text in options.hypothesis or ()}
 
     fits = run.fit_each(models, method=options.method, target_se=options.target_se)
     fits = {name: fit for name, fit in fits.items() if name not in run.failed}
@@ -167,7 +166,7 @@ def analyse(found: dict[str, pm.Model], options: Options, run: Run) -> Report:
     leaders = {text: [x for x in ranked if x in names] for text, names in hosts.items()}
     if leaders := {text: names[0] for text, names in leaders.items() if names}:
         with run.optional("The test of the hypotheses"):
-            own_hypotheses.add_hypotheses(report, leaders, models, fits, run, options.target_se)
+            add_hypotheses(report, leaders, models, fits, run, options.target_se)
     if len(fits) > 1:
         pair = {name: fits[name] for name in ranked[:2]}
         if options.vary != "none":
@@ -176,32 +175,11 @@ def analyse(found: dict[str, pm.Model], options: Options, run: Run) -> Report:
             sections.add_averages(report, comparison, run)
         add_cross_validation(report, fits)
         if options.accumulate:
-            run.say("Refitting as the rows accumulate")
             with run.optional("The refitting as the rows accumulate"):
-                first, second = pair.values()
-                growth = accumulate(
-                    first,
-                    second,
-                    executor=run.executor,
-                    checkpoint=run.checkpoint("accumulation", pair.values()),
-                    random_seed=run.seed_for("accumulation"),
-                )
-                sections.add_accumulation(report, growth, " over ".join(pair))
+                sections.add_accumulation(report, pair, run)
         if options.calibrate:
-            run.say(f"Calibrating on {options.calibrate} simulated data sets")
             with run.optional("The calibration"):
-                calibration = calibrate(
-                    fits,
-                    options.calibrate,
-                    weights,
-                    executor=run.executor,
-                    checkpoint=run.checkpoint(
-                        "calibration", fits.values(), options.calibrate, weights
-                    ),
-                    random_seed=run.seed_for("calibration"),
-                    progressbar=run.progressbar,
-                )
-                sections.add_calibration(report, calibration)
+                sections.add_calibration(report, fits, options.calibrate, weights, run)
     report.section("The models")
     for name, model in models.items():
         report.model(model, f"{name}, as read from the model that ran.")
@@ -239,9 +217,7 @@ def _mixed_measures(graphs: Mapping[str, ModelGraph]) -> list[str]:
 
 
 def _listed(text: str) -> list[str]:
-    """A name with a comma in it goes in double quotes."""
-    words = next(csv.reader(text.splitlines(), skipinitialspace=True), [])
-    return [word.strip() for word in words if word.strip()]
+    return [word.strip() for word in comma_separated(text) if word.strip()]
 
 
 def _chosen(found: dict[str, pm.Model], options: Options) -> dict[str, pm.Model]:

@@ -3,25 +3,19 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 
 from ...data import InputError, Series
-from ...evidence import BayesFactor, EvidenceError, bayes_factor, savage_dickey
-from ...models import pentaquark_simulator as simulator
+from ...evidence import EvidenceError, bayes_factor, savage_dickey
 from ...models.backgrounds import Background
 from ...models.pentaquark import PeakPrior, bin_range, default_peak_prior, mass_spectrum
-from ..toolkit import (
-    Report,
-    Run,
-    SeriesOptions,
-    check_counts,
-    check_measurements,
-    check_model,
-    evaluate_terms,
-    option,
-    posterior_draws,
+from ...models.pentaquark_simulator import (
+    BIN_CENTRES,
+    LARGE_RUN_FACTOR,
+    TEMPTING_SIGMA,
+    teaching_runs,
 )
+from ..toolkit import Report, Run, SeriesOptions, option
 from .report import PeakResult, peak_report
 
 FEWEST_BINS, MOST_BINS = 12, 20_000
@@ -48,109 +42,70 @@ class Options(SeriesOptions):
 
 
 def analyse(options: Options, run: Run) -> Report:
+    chosen = options.height_scale != Options.height_scale
     if options.data is not None:
-        return peak_report([weigh_peak(run.series(options), "", options, run)])
+        return peak_report([weigh_peak(run.series(options), "", options, run)], run, chosen=chosen)
     small, large = (
-        Series(simulator.BIN_CENTRES, counts.astype(float), None, "Mass (MeV)", "Events per 10 MeV")
-        for counts in simulator.teaching_runs()
+        Series(BIN_CENTRES, counts.astype(float), None, "Mass (MeV)", "Events per 10 MeV")
+        for counts in teaching_runs()
     )
     run.simulated(
         "Both runs are simulated from the same cubic background, with no peak. The small run is "
-        f"the first draw in which the three bins round 1545 MeV stand {simulator.TEMPTING_SIGMA:g} "
+        f"the first draw in which the three bins round 1545 MeV stand {TEMPTING_SIGMA:g} "
         "standard deviations above that background, as a run must to attract attention. The large "
-        f"run, with {simulator.LARGE_RUN_FACTOR} times the events, was not selected."
+        f"run, with {LARGE_RUN_FACTOR} times the events, was not selected."
     )
     first = weigh_peak(run.series(options, small), "small run", options, run)
     # The height is in units of the noise, so more events raise it by their square root.
     claim = {name: float(np.mean(first.main_bump[name])) for name in ("mass", "width", "height")}
-    claim["height"] *= np.sqrt(simulator.LARGE_RUN_FACTOR)
+    claim["height"] *= np.sqrt(LARGE_RUN_FACTOR)
     second = weigh_peak(run.series(options, large), "large run", options, run, claim)
-    return peak_report([first, second])
+    return peak_report([first, second], run, chosen=chosen)
 
 
 def weigh_peak(
     series: Series, label: str, options: Options, run: Run, claim: dict[str, float] | None = None
 ) -> PeakResult:
     """With a ``claim`` from an earlier run, test that exact peak instead of varying the priors."""
-    prior = _checked_prior(series, options)
-    prefix = f"{label}: " if label else ""
+    prior, prefix = _checked_prior(series, options), f"{label}: " if label else ""
 
     def build(peak: PeakPrior | None) -> pm.Model:
         return mass_spectrum(
             series.x, series.y, series.sigma, peak=peak, background=options.background
         )
 
-    null_model, peak_model = build(None), build(prior)
-    null = run.fit(f"{prefix}no peak", null_model, method="smc")
-    peak = run.fit(f"{prefix}peak", peak_model, method="smc")
-    factors = {
-        "SMC": bayes_factor(peak, null),
-        "Laplace": bayes_factor(
-            run.fit(f"{prefix}peak (Laplace)", peak_model, method="laplace", side=True),
-            run.fit(f"{prefix}no peak (Laplace)", null_model, method="laplace", side=True),
-        ),
-        "Savage-Dickey": savage_dickey(
-            peak_model, {"height": 0.0}, fit=peak, random_seed=run.seed_for(f"{prefix}ratio")
-        ),
-    }
-    factors = {
-        method: replace(each, names=("a peak", "no peak")) for method, each in factors.items()
-    }
-    peak_top, null_top = peak.maximum, null.maximum
-    if peak_top is None or null_top is None:
+    models = {"no peak": build(None), "peak": build(prior)}
+    fits = {name: run.fit(prefix + name, model, method="smc") for name, model in models.items()}
+    null, peak = fits["no peak"], fits["peak"]
+    if peak.maximum is None or null.maximum is None:
         raise EvidenceError("The data are impossible under this background. Try another.")
-    best_mass = float(peak_top.estimate["mass"])
+    maxima = {"no peak": null.maximum, "peak": peak.maximum}
+    result = PeakResult(label, series, prior, models, fits, maxima, claim)
 
-    def refit(name: str, changed: PeakPrior) -> BayesFactor:
-        fit = run.fit(f"{prefix}peak, {name}", build(changed), side=True, target_se=0.05)
-        return bayes_factor(fit, null)
+    # The answer is that of SMC, so a cross-check that fails is only reported.
+    result.factors["SMC"] = bayes_factor(peak, null)
+    with run.optional("The cross-check by Laplace's method", may_refuse=True):
+        again = {f"{prefix}{name} (Laplace)": models[name] for name in ("peak", "no peak")}
+        top, bottom = run.fit_each(again, method="laplace", side=True).values()
+        if again.keys().isdisjoint(run.failed):
+            result.factors["Laplace"] = bayes_factor(top, bottom)
+    with run.optional("The cross-check by the Savage-Dickey ratio", may_refuse=True):
+        result.factors["Savage-Dickey"] = savage_dickey(
+            models["peak"], {"height": 0.0}, fit=peak, random_seed=run.seed_for(f"{prefix}ratio")
+        )
 
-    by_search = {prior.mass[1] - prior.mass[0]: factors["SMC"]}
-    sensitivity = None
-    best = dict(peak_top.estimate)
-    claim_factor = None
     if claim is not None:
-        claimed = run.fit(f"{prefix}the claimed peak", pm.do(peak_model, claim))
-        claim_factor, best = bayes_factor(claimed, null), dict(null_top.estimate) | claim
-    else:
-        for low, high in _narrower_searches(prior, best_mass):
-            name = f"mass {low:.6g} to {high:.6g}"
-            by_search[high - low] = refit(name, replace(prior, mass=(low, high)))
-        sensitivity = run.sensitivity(peak, null, "height")
-
-    some = min(1000, 2_000_000 // series.x.size)
-    with_peak, without = (
-        evaluate_terms(model, ["expected", "background"], posterior_draws(fit.idata, some))
-        for model, fit in ((peak_model, peak), (null_model, null))
-    )
-    winner = (with_peak if factors["SMC"].log_bf > 0 else without)["expected"]
-    rng = run.rng(f"{prefix}goodness of fit")
-    draws = posterior_draws(peak.idata)
-    best_draw = {rv.name: [best[rv.name]] for rv in peak_model.free_RVs}
-    return PeakResult(
-        label=label,
-        series=series,
-        prior=prior,
-        model=peak_model,
-        factors=factors,
-        claim_factor=claim_factor,
-        by_search=dict(sorted(by_search.items())),
-        sensitivity=sensitivity,
-        fits={"peak": peak, "no peak": null},
-        log_likelihood_ratio=max(peak_top.log_likelihood - null_top.log_likelihood, 0.0),
-        maximum_problems=[*peak_top.problems, *null_top.problems],
-        best_mass=best_mass,
-        draws=pd.DataFrame({name: draws[name] for name in ("mass", "width", "height")}),
-        expected=winner,
-        best_peak_curve=evaluate_terms(peak_model, ["expected"], best_draw)["expected"][0],
-        background=np.median(with_peak["background"], axis=0),
-        check=check_model(peak if factors["SMC"].log_bf > 0 else null, "y", rng)
-        or (
-            check_counts(series.y, winner, rng)
-            if series.sigma is None
-            else check_measurements(series.y, winner, series.sigma, rng)
-        ),
-    )
+        fit = run.fit(name := f"{prefix}the claimed peak", pm.do(models["peak"], claim))
+        result.claim_factor = None if name in run.failed else bayes_factor(fit, null)
+        return result
+    for low, high in _narrower_searches(prior, result.best_mass):
+        name = f"{prefix}peak, mass {low:.6g} to {high:.6g}"
+        fit = run.fit(name, build(replace(prior, mass=(low, high))), side=True, target_se=0.05)
+        if name not in run.failed:
+            result.by_search[high - low] = bayes_factor(fit, null)
+    result.by_search[prior.mass[1] - prior.mass[0]] = result.factor
+    result.sensitivity = run.sensitivity(peak, null, "height")
+    return result
 
 
 def _narrower_searches(prior: PeakPrior, centre: float) -> list[tuple[float, float]]:

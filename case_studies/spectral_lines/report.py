@@ -1,58 +1,37 @@
 """The report of the spectral-lines study."""
 
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from ...data import Series
-from ...evidence import Evidence, Sensitivity
 from ..toolkit import (
     COLOURS,
-    FitCheck,
     Report,
+    Run,
     add_cross_validation,
     add_sensitivity,
     as_probability,
+    check_curve,
+    evaluate_terms,
     fit_figure,
+    listed,
     new_figure,
     plural,
+    posterior_draws,
 )
-from .search import CLOSE, LineSearch
-from .summary import QUANTITIES
+from .search import CLOSE
+from .sensitivity import amplitude_sensitivity
+from .summary import QUANTITIES, WindowResult
 
 
-@dataclass(frozen=True)
-class WindowResult:
-    """All that is known about one window; most spectra are a single window."""
-
-    series: Series
-    search: LineSearch
-    ladder: pd.DataFrame
-    """``compare``'s table for the winner's shape and background, indexed by the count."""
-    ladder_notes: list[str]
-    model: pm.Model
-    lines: pd.DataFrame
-    expected: np.ndarray
-    background: np.ndarray
-    components: np.ndarray
-    noise: np.ndarray
-    check: FitCheck
-    fits: dict[str, Evidence]
-    """Those of the ladder."""
-    sensitivity: dict[str, Sensitivity | None]
-
-    @property
-    def span(self) -> str:
-        return f"{self.series.x[0]:.8g} to {self.series.x[-1]:.8g}"
-
-
-def line_report(series: Series, windows: list[WindowResult], *, limit_chosen: bool) -> Report:
+def line_report(
+    series: Series, windows: list[WindowResult], run: Run, se: float, *, poisson: bool, chosen: bool
+) -> Report:
+    """``se`` is the error aimed for in a fit. ``chosen``: whether the user set the tallest line."""
     lines = pd.concat([window.lines for window in windows], ignore_index=True)
     counts = reduce(np.convolve, [window.search.count_probabilities() for window in windows])
     count, several = len(lines), len(windows) > 1
@@ -66,18 +45,9 @@ def line_report(series: Series, windows: list[WindowResult], *, limit_chosen: bo
     }
     for name in QUANTITIES:
         answer |= {f"{name}s": lines[name].tolist(), f"{name}_sds": lines[f"{name} sd"].tolist()}
-    checks = {f"the data from {w.span}" if several else "the data": w.check for w in windows}
-    report = Report(_headline(lines, counts, windows), answer, checks)
+    report = Report(_headline(lines, counts, windows), answer)
     _warn(report, lines, windows)
-
-    report.section("The data and the fit")
-    report.figure(
-        "fit",
-        _fit_figure(series, windows),
-        "The winning model, with its separate lines shaded green. The grey band under it is two "
-        "standard deviations of the noise, and should hold 19 residuals in 20."
-        + (" Dotted lines divide the windows." if several else ""),
-    )
+    _fit_section(report, series, windows, run, poisson)
     if count:
         lines.insert(0, "line", np.arange(1, count + 1))
         fitted = [name for name in QUANTITIES if any(lines[f"{name} sd"])]
@@ -90,18 +60,21 @@ def line_report(series: Series, windows: list[WindowResult], *, limit_chosen: bo
             {name: f"±{name} sd" for name in fitted},
         )
     (_windows_section if several else _ladder_section)(report, windows)
-    curves = {
-        f"{label} ({window.span})" if several else label: curve
-        for window in windows
-        for label, curve in window.sensitivity.items()
-        if curve is None or not several or min(curve.table["log_bf"]) < CLOSE
-    }
+    curves = {}
+    for window in windows:
+        best = window.search.winner.count
+        for rival in (x for x in window.search.ladder() if abs(x.count - best) == 1):
+            curve = amplitude_sensitivity(window.fit, window.fits[rival], run, 3 * se)
+            if curve is None or not several or min(curve.table["log_bf"]) < CLOSE:
+                label = f"{plural(best, 'line')} over {rival.count}"
+                curves[f"{label} ({window.span})" if several else label] = curve
     prior = "the largest amplitude allowed (--max-amplitude)"
-    add_sensitivity(report, curves, prior, chosen=limit_chosen, winner_only=True)
+    add_sensitivity(report, curves, prior, chosen=chosen, winner_only=True)
     if not curves and several:
         report.text(f"No window's count comes near changing with {prior}.")
     if not several:
-        add_cross_validation(report, dict(list(windows[0].fits.items())[max(count - 1, 0) :]))
+        rungs = list(windows[0].comparison.fits.items())
+        add_cross_validation(report, dict(rungs[max(count - 1, 0) :]))
 
     report.section("The model")
     shown = max(windows, key=lambda window: window.search.winner.count)
@@ -140,7 +113,7 @@ def _headline(lines: pd.DataFrame, counts: np.ndarray, windows: list[WindowResul
     if len(windows) > 1:
         sentence += f" in {len(windows)} windows"
     elif count:
-        sentence += ", at " + " and ".join(filter(None, [", ".join(places[:-1]), places[-1]]))
+        sentence += f", at {listed(places)}"
     sentence += f" (probability {as_probability(counts[count])})."
     runner_up = max((m for m in range(counts.size) if m != count), key=counts.item, default=None)
     if runner_up is not None and counts[runner_up] > 0.05:
@@ -196,26 +169,17 @@ def _ladder_section(report: Report, windows: list[WindowResult]) -> None:
         "probability of each count. The scale is logarithmic below \u221210. Right: what each line "
         "gains and costs. The evidence rises for as long as the gain is the larger.",
     )
-    probabilities = search.count_probabilities()[ladder.index]
+    titles = {"log_l_max": "log best fit", "log_occam": "log Occam factor"}
+    titles |= {"aic": "AIC", "bic": "BIC"}
     report.table(
         "counts",
-        pd.DataFrame(
-            {
-                "lines": ladder.index,
-                "P(lines | data)": probabilities,
-                "log Z": ladder["log_z"],
-                "se": ladder["se"],
-                "log best fit": ladder["log_l_max"],
-                "log Occam factor": ladder["log_occam"],
-                "AIC": ladder["aic"],
-                "BIC": ladder["bic"],
-            }
-        ),
+        {"lines": ladder.index, "P(lines | data)": search.count_probabilities()[ladder.index]}
+        | {"log Z": ladder["log_z"], "se": ladder["se"]}
+        | {title: ladder[name] for name, title in titles.items()},
         "Each count has the same prior probability. P is summed over the shapes and backgrounds "
         "that were fitted; the other columns are for the winning shape and background. "
-        + " ".join(window.ladder_notes),
-        dict.fromkeys(["log best fit", "log Occam factor", "AIC", "BIC"], ".1f")
-        | {"log Z": "±se", "P(lines | data)": ".3f"},
+        + " ".join(window.comparison.notes),
+        dict.fromkeys(titles.values(), ".1f") | {"log Z": "±se", "P(lines | data)": ".3f"},
     )
     if len(search.shapes) * len(search.backgrounds) > 1:
         ranked = sorted(search.probabilities().items(), key=lambda item: -item[1])[:8]
@@ -258,29 +222,46 @@ def _windows_section(report: Report, windows: list[WindowResult]) -> None:
     report.figure("evidence", figure, "The evidence in each window, with its standard error.")
 
 
-def _fit_figure(series: Series, windows: list[WindowResult]) -> Figure:
-    draws = min(len(window.expected) for window in windows)
+def _fit_section(
+    report: Report, series: Series, windows: list[WindowResult], run: Run, poisson: bool
+) -> None:
+    """Check each window's winner against its data, and show them all in one figure."""
+    checks, curves, backgrounds, noises = {}, [], [], []
+    for window in windows:
+        x, y = window.series.x, window.series.y
+        draws = posterior_draws(window.fit.idata, min(1000, 2_000_000 // x.size))
+        names = ["expected", "background"] + ["noise"] * (not poisson)
+        expected, background, *noise = evaluate_terms(window.model, names, draws).values()
+        sd = noise[0].reshape(len(expected), -1) if noise else None
+        subject = f"the data from {window.span}" if windows[1:] else "the data"
+        rng = run.rng(f"goodness of fit from {x[0]}")
+        checks[subject] = check_curve(window.fit, y, expected, sd, rng)
+        curves.append(expected)
+        backgrounds.append(np.median(background, axis=0))
+        noises.append(np.median(np.sqrt(expected) if sd is None else sd, axis=0) + 0 * x)
+    report.checks = checks
     figure, axis = fit_figure(
         series,
-        np.hstack([window.expected[:draws] for window in windows]),
-        np.concatenate([window.check.residuals for window in windows]),
-        label=plural(sum(len(window.lines) for window in windows), "line"),
-        error_bars=np.concatenate([window.noise for window in windows]),
-        curves={"background": np.concatenate([window.background for window in windows])},
+        np.hstack([curve[: min(map(len, curves))] for curve in curves]),
+        np.concatenate([check.residuals for check in checks.values()]),
+        label=plural(report.answer["count"], "line"),
+        error_bars=np.concatenate(noises),
+        curves={"background": np.concatenate(backgrounds)},
     )
-    for window in windows:
+    shade = {"facecolor": (COLOURS["part"], 0.16), "edgecolor": (COLOURS["part"], 0.7)}
+    for window, background in zip(windows, backgrounds, strict=True):
         for line in window.components:
-            axis.fill_between(
-                window.series.x,
-                window.background,
-                window.background + line,
-                facecolor=(COLOURS["part"], 0.16),
-                edgecolor=(COLOURS["part"], 0.7),
-                linewidth=0.6,
-            )
+            axis.fill_between(window.series.x, background, background + line, lw=0.6, **shade)
     for window in windows[1:]:
         axis.axvline(window.series.x[0], color=COLOURS["guide"], linestyle=":", linewidth=0.8)
-    return figure
+    report.section("The data and the fit")
+    report.figure(
+        "fit",
+        figure,
+        "The winning model, with its separate lines shaded green. The grey band under it is two "
+        "standard deviations of the noise, and should hold 19 residuals in 20."
+        + (" Dotted lines divide the windows." if windows[1:] else ""),
+    )
 
 
 def _plot_ladder(axis: Any, window: WindowResult) -> None:

@@ -70,6 +70,12 @@ class LineSearch:
         top, last = self.winner, self.ladder()[-1]
         return last.count > top.count and self.log_z[last] < self.log_z[top] - CLEAR_FALL
 
+    def is_hopeless(self, candidate: Candidate, se: float) -> bool:
+        """Whether the answer stands even if this fit is unreliable. One with more lines than the
+        winner is never hopeless, since a fit that misses a mode understates its evidence."""
+        behind = self.log_z[self.winner] - self.log_z[candidate]
+        return behind > CLOSE + 4 * se and candidate.count <= self.winner.count
+
     def probabilities(self) -> dict[Candidate, float]:
         # The model with no lines is fitted once, and stands for every shape.
         weights = [np.log(len(self.shapes)) if c.count == 0 else 0.0 for c in self.log_z]

@@ -53,5 +53,5 @@ def _changes(fit: Evidence) -> tuple[np.ndarray, np.ndarray] | None:
     kept = (tallest[:, None] <= FACTORS).mean(axis=0)
     if tallest.max() > 0.9 or kept[0] < 0.05:
         return None
-    # The draws are taken to be worth half their number.
+    # The binomial variance of log(kept), doubled because successive draws are correlated.
     return np.log(kept) - shares[0].size * np.log(FACTORS), 2 * (1 - kept) / (kept * len(shares))

@@ -4,30 +4,17 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 
 from ...data import InputError, Series
-from ...evidence import Evidence, Sensitivity, compare
+from ...evidence import Evidence
 from ...models.backgrounds import Background
 from ...models.spectral_lines import Noise, Shape, amplitude_limit, spectral_lines, width_limits
 from ...models.spectral_lines_simulator import FIVE_LINES, teaching_spectrum
-from ..toolkit import (
-    Report,
-    Run,
-    SeriesOptions,
-    check_counts,
-    check_measurements,
-    check_model,
-    evaluate_terms,
-    option,
-    plural,
-    posterior_draws,
-)
-from .report import WindowResult, line_report
-from .search import CLOSE, Candidate, LineSearch
-from .sensitivity import amplitude_sensitivity
-from .summary import COLUMNS, QUANTITIES, consistent_labels, line_table
+from ..toolkit import Report, Run, SeriesOptions, option
+from .report import line_report
+from .search import Candidate, LineSearch
+from .summary import WindowResult
 from .windows import Window, find_windows
 
 SHAPES: tuple[Shape, ...] = ("gaussian", "lorentzian", "voigt")
@@ -91,7 +78,8 @@ def analyse(options: Options, run: Run) -> Report:
     results = [
         count_lines(w, label, options, run) for w, label in zip(windows, labels, strict=True)
     ]
-    return line_report(series, results, limit_chosen=options.max_amplitude is not None)
+    poisson, chosen = options.noise == "poisson", options.max_amplitude is not None
+    return line_report(series, results, run, options.target_se, poisson=poisson, chosen=chosen)
 
 
 def build_model(series: Series, candidate: Candidate, options: Options) -> pm.Model:
@@ -122,86 +110,18 @@ def count_lines(window: Window, label: str, options: Options, run: Run) -> Windo
     fits: dict[Candidate, Evidence] = {}
 
     def log_evidence_of(candidate: Candidate) -> float:
-        model = build_model(series, candidate, options)
-        fits[candidate] = run.fit(
-            label + search.name(candidate), model, target_se=options.target_se
-        )
+        name, model = label + search.name(candidate), build_model(series, candidate, options)
+        fits[candidate] = run.fit(name, model, target_se=options.target_se)
         return fits[candidate].log_z
 
     search.explore(log_evidence_of, window.visible_peaks)
-    winner = search.winner
-    for candidate, fit in fits.items():
-        if fit.log_z + 4 * fit.se < fits[winner].log_z - CLOSE and candidate.count <= winner.count:
-            run.side_fits.add(label + search.name(candidate))
-
-    return _describe_winner(series, search, fits, options, run)
-
-
-def _vary_amplitudes(
-    search: LineSearch, fits: dict[Candidate, Evidence], options: Options, run: Run
-) -> dict[str, Sensitivity | None]:
-    """The winner over a line fewer, and over a line more."""
-    winner = search.winner
-    return {
-        f"{plural(winner.count, 'line')} over {rival.count}": amplitude_sensitivity(
-            fits[winner], fits[rival], run, 3 * options.target_se
-        )
-        for rival in search.ladder()
-        if abs(rival.count - winner.count) == 1
-    }
-
-
-def _describe_winner(
-    series: Series, search: LineSearch, fits: dict[Candidate, Evidence], options: Options, run: Run
-) -> WindowResult:
-    comparison = compare({search.name(rung): fits[rung] for rung in search.ladder()})
-    ladder = comparison.table.loc[:, ["log_z", "se", "log_l_max", "log_occam", "aic", "bic"]]
-    ladder.index = pd.Index([rung.count for rung in search.ladder()])
-    fit = fits[search.winner]
-    model = build_model(series, search.winner, options)
-    draws = posterior_draws(fit.idata, most=4000)
-    some = posterior_draws(fit.idata, most=min(1000, 2_000_000 // series.x.size))
-    curves = evaluate_terms(model, ["expected", "background"], some)
-    expected, rng = curves["expected"], run.rng(f"goodness of fit from {series.x[0]}")
-    if options.noise == "poisson":
-        noise = np.sqrt(expected)
-        check = check_model(fit, "y", rng) or check_counts(series.y, expected, rng)
-    else:
-        noise = evaluate_terms(model, ["noise"], some)["noise"].reshape(len(expected), -1)
-        check = check_model(fit, "y", rng) or check_measurements(series.y, expected, noise, rng)
-
-    lines, components = pd.DataFrame(columns=COLUMNS, dtype=float), np.empty((0, series.x.size))
-    if search.winner.count:
-        values = evaluate_terms(model, QUANTITIES, draws)
-        width = values["width"].reshape(len(values["width"]), -1)
-        values["width"] = np.broadcast_to(width, values["position"].shape)
-        order = consistent_labels(**values)
-        lines = line_table(
-            {name: np.take_along_axis(value, order, axis=1) for name, value in values.items()},
-            (series.x[0], series.x[-1]),
-            None if options.known_width else options.width_range or width_limits(series.x),
-            options.max_amplitude or amplitude_limit(series.y),
-        )
-        few = np.linspace(0, len(order) - 1, 100).astype(int)
-        profiles = evaluate_terms(model, ["component"], {k: v[few] for k, v in draws.items()})[
-            "component"
-        ]
-        components = np.median(np.take_along_axis(profiles, order[few, :, None], axis=1), axis=0)
-    return WindowResult(
-        series=series,
-        search=search,
-        ladder=ladder,
-        ladder_notes=list(comparison.notes),
-        model=model,
-        lines=lines,
-        expected=expected,
-        background=np.median(curves["background"], axis=0),
-        components=components,
-        noise=np.broadcast_to(np.median(noise, axis=0), series.x.shape),
-        check=check,
-        fits=comparison.fits,
-        sensitivity=_vary_amplitudes(search, fits, options, run),
+    run.side_fits |= {label + search.name(x) for x in fits if search.is_hopeless(x, fits[x].se)}
+    result = WindowResult(series, search, fits, build_model(series, search.winner, options))
+    result.describe_lines(
+        width_range=None if options.known_width else options.width_range or width_limits(series.x),
+        max_amplitude=options.max_amplitude or amplitude_limit(series.y),
     )
+    return result
 
 
 def _teaching_data(options: Options, run: Run) -> tuple[Series, Options]:

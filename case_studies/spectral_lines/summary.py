@@ -1,12 +1,69 @@
 """From the draws of unordered lines to a table of lines, with a flag on any that is doubtful."""
 
+from dataclasses import dataclass, field
+from functools import cached_property
+
 import numpy as np
 import pandas as pd
+import pymc as pm
 from scipy.optimize import linear_sum_assignment
 from scipy.stats import median_abs_deviation
 
+from ...data import Series
+from ...evidence import Comparison, Evidence, compare
+from ..toolkit import evaluate_terms, posterior_draws
+from .search import Candidate, LineSearch
+
 QUANTITIES = ("position", "width", "amplitude")
 COLUMNS = [*(name + part for name in QUANTITIES for part in ("", " sd")), "flag"]
+
+
+@dataclass
+class WindowResult:
+    """All that is known about one window; most spectra are a single window."""
+
+    series: Series
+    search: LineSearch
+    fits: dict[Candidate, Evidence]
+    model: pm.Model
+    """The winner."""
+    lines: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=COLUMNS, dtype=float))
+    components: list[np.ndarray] = field(default_factory=list)
+    """The median curve of each line."""
+
+    @property
+    def span(self) -> str:
+        return f"{self.series.x[0]:.8g} to {self.series.x[-1]:.8g}"
+
+    @property
+    def fit(self) -> Evidence:
+        return self.fits[self.search.winner]
+
+    @cached_property
+    def comparison(self) -> Comparison:
+        """Of the counts, with the winner's shape and background."""
+        return compare({self.search.name(rung): self.fits[rung] for rung in self.search.ladder()})
+
+    @property
+    def ladder(self) -> pd.DataFrame:
+        table = self.comparison.table.drop(columns="reliable")
+        return table.set_axis([rung.count for rung in self.search.ladder()])
+
+    def describe_lines(self, width_range: tuple[float, float] | None, max_amplitude: float) -> None:
+        """Fill in ``lines`` and ``components``. A line at one of these limits is flagged."""
+        if not self.search.winner.count:
+            return
+        draws, x = posterior_draws(self.fit.idata, most=4000), self.series.x
+        values = evaluate_terms(self.model, QUANTITIES, draws)
+        width = values["width"].reshape(len(values["width"]), -1)
+        values["width"] = np.broadcast_to(width, values["position"].shape)
+        order = consistent_labels(**values)
+        values = {name: np.take_along_axis(value, order, axis=1) for name, value in values.items()}
+        self.lines = line_table(values, (x[0], x[-1]), width_range, max_amplitude)
+        few = np.linspace(0, len(order) - 1, 100).astype(int)
+        draws = {name: value[few] for name, value in draws.items()}
+        curves = evaluate_terms(self.model, ["component"], draws)["component"]
+        self.components = [*np.median(np.take_along_axis(curves, order[few, :, None], 1), axis=0)]
 
 
 def consistent_labels(position: np.ndarray, width: np.ndarray, amplitude: np.ndarray) -> np.ndarray:

@@ -4,15 +4,22 @@ Start at ``run.py``, through which a study reads data and fits models, and ``rep
 returns. ``runner.py`` turns the two into a folder.
 """
 
+from ...data.row_checks import at_most, first_bad_row, whole_numbers
+from ...evidence.ratio import strength_of
 from .as_fitted import ranked, row_log_likelihoods, scale_of, the_choice, variables_of
-from .goodness_of_fit import FitCheck, check_counts, check_measurements, check_residuals
-from .model_check import check_model
-from .options import DataOptions, SeriesOptions, TableOptions, option
+from .goodness_of_fit import (
+    FitCheck,
+    check_counts,
+    check_measurements,
+    check_residuals,
+    deviance_residuals,
+)
+from .model_check import check_curve, check_model
+from .options import DataOptions, SeriesOptions, TableOptions, comma_separated, option
 from .pictures import gallery
 from .plots import COLOURS, axis_label, fit_figure, new_figure
 from .referee import add_cross_validation, add_sensitivity
 from .report import Report
-from .row_checks import at_most, first_bad_row, whole_numbers
 from .run import Run
 from .runner import Outcome, run_study
 from .scales import add_scale_evidence
@@ -23,6 +30,7 @@ from .wording import (
     listed,
     plural,
     preference,
+    strength,
     the_data_prefer,
     with_error,
 )
@@ -44,9 +52,12 @@ __all__ = [
     "at_most",
     "axis_label",
     "check_counts",
+    "check_curve",
     "check_measurements",
     "check_model",
     "check_residuals",
+    "comma_separated",
+    "deviance_residuals",
     "evaluate_terms",
     "first_bad_row",
     "fit_figure",
@@ -61,6 +72,8 @@ __all__ = [
     "row_log_likelihoods",
     "run_study",
     "scale_of",
+    "strength",
+    "strength_of",
     "the_choice",
     "the_data_prefer",
     "variables_of",

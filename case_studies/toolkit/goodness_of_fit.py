@@ -29,7 +29,7 @@ def _trend(residuals: np.ndarray) -> np.ndarray:
     """The differences between fifths, whatever the residuals' overall level and size."""
     centred = residuals - residuals.mean(axis=1, keepdims=True)
     fifths = np.array([part.sum(axis=1) for part in np.array_split(centred, 5, axis=1)])
-    # With a point to a fifth there is nothing to compare, and rounding must not decide.
+    # Five points give exactly 1 for any data, and rounding error must not break that tie.
     return ((fifths**2).sum(axis=0) / ((centred**2).sum(axis=1) + 1e-300)).round(9)
 
 

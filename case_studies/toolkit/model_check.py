@@ -35,6 +35,37 @@ _TAIL = 1e-15  # a CDF cannot be told from one beyond this
 type Draws = dict[str, np.ndarray]
 
 
+def check_curve(
+    fit: Evidence,
+    y: np.ndarray,
+    expected: np.ndarray,
+    sd: np.ndarray | None,
+    rng: np.random.Generator,
+) -> FitCheck:
+    """The check of the variable "y". If an edit has left none that can be simulated, the data are
+    taken to be Gaussian about the draws of ``expected``, or Poisson if there is no ``sd``."""
+    return check_model(fit, "y", rng) or (
+        check_counts(y, expected, rng) if sd is None else check_measurements(y, expected, sd, rng)
+    )
+
+
+def check_observed(
+    fit: Evidence, rng_for: Callable[[str], np.random.Generator], *, ordered: bool
+) -> tuple[dict[str, FitCheck], str]:
+    """The check of each observed variable, and a sentence on any data that are left unchecked."""
+    graph = fit.compiled().graph
+    tried = {
+        repr(name): check_model(fit, name, rng_for(f"goodness of fit of {name}"), ordered=ordered)
+        for name in graph.observed
+    }
+    checks = {name: check for name, check in tried.items() if check is not None}
+    left = [name for name in tried if name not in checks] + [*map(repr, graph.likelihood_terms)]
+    return checks, bool(left) * (
+        f"The fit to {', '.join(left)} was not checked. That needs an observed variable that can "
+        f"be simulated, with at most {MOST_POINTS:,} values."
+    )
+
+
 def check_model(
     fit: Evidence, name: str, rng: np.random.Generator, *, ordered: bool = True
 ) -> FitCheck | None:
@@ -72,7 +103,8 @@ def check_model(
         new = simulated_observations(model, draws, size, rng)[name]
     except (NotImplementedError, ValueError):
         return None
-    # The last says where each draw puts each point. It must not depend on that point's value.
+    # Scoring a constant, the median, ranks the points by their predictions for the test of trend.
+    # Ranking them by anything that depends on their own values would create a trend.
     data = [np.broadcast_to(x, new.shape) for x in (y, new, np.median(y).astype(y.dtype))]
     per_draw = True
     try:

@@ -39,10 +39,12 @@ class SeriesOptions(TableOptions):
     y_label: str | None = option(None, "The y axis in the report. Default: its header.", "TEXT")
 
     def column_list(self) -> list[str] | None:
-        """The entries of ``columns``; one that holds a comma is given in double quotes."""
-        if self.columns is None:
-            return None
-        return next(csv.reader([self.columns], skipinitialspace=True))
+        return None if self.columns is None else comma_separated(self.columns)
+
+
+def comma_separated(text: str) -> list[str]:
+    """The entries of a list. One that holds a comma is given in double quotes."""
+    return next(csv.reader(text.splitlines(), skipinitialspace=True), [])
 
 
 def flag(name: str) -> str:

@@ -1,7 +1,6 @@
 """What it takes to repeat a run: its command, versions, data and source."""
 
 import os
-import shlex
 from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -11,6 +10,7 @@ from typing import Any, get_type_hints
 from ...data import sha256_of
 from ..catalogue import Study
 from ..editing import study_files, write_files
+from ..user_code import as_typed
 from .cache import engine_checksum, versions
 from .options import flag, repeats
 from .run import Run
@@ -70,7 +70,12 @@ def _source(study: Study, run: Run) -> tuple[dict[str, bytes], dict[str, str]]:
     }
     root, whereabouts = code.folder, {}
     if study.file is not None:
-        start = Path.cwd() if code.uses_working_folder else code.folder
+        # Paths on different Windows drives have no common root to lay them out under.
+        near = code.uses_working_folder and Path.cwd().anchor == root.anchor
+        start = Path.cwd() if near else root
+        if far := [path for path in kept if path.anchor != root.anchor]:
+            run.warnings.append(f"{far[0]} is on another drive, so this run cannot be verified.")
+            kept = {path: content for path, content in kept.items() if path not in far}
         root = Path(os.path.commonpath([start, *(path.parent for path in kept)]))
         places = {"file": study.file, "working_folder": start}
         whereabouts = {key: path.relative_to(root).as_posix() for key, path in places.items()}
@@ -88,15 +93,15 @@ def _command(study: Study) -> list[str]:
 def _command_line(study: Study, options: Mapping[str, Any]) -> str:
     words, annotations = ["bayeszoo", *_command(study)], get_type_hints(study.script.Options)
     for name, value in options.items():
-        values = list(map(_as_typed, value if isinstance(value, tuple | list) else [value]))
+        values = list(map(_as_word, value if isinstance(value, tuple | list) else [value]))
         if isinstance(value, bool):
             words.append(flag(name if value else f"no_{name}"))
         elif repeats(annotations.get(name)):
             words += [word for each in values for word in (flag(name), each)]
         else:
             words += [flag(name), *values]
-    return shlex.join(words)
+    return as_typed(words)
 
 
-def _as_typed(value: Any) -> str:
+def _as_word(value: Any) -> str:
     return repr(float(value)).removesuffix(".0") if isinstance(value, float) else str(value)

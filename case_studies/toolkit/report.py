@@ -10,6 +10,10 @@ from matplotlib.figure import Figure
 
 from .goodness_of_fit import FitCheck
 
+type Rows = pd.DataFrame | Mapping[str, Any] | list[dict[str, Any]]
+"""A frame, a dict of its columns, or a list with a dict for each row."""
+type Formats = Mapping[str, str]
+
 
 @dataclass(frozen=True)
 class Block:
@@ -17,7 +21,7 @@ class Block:
     content: Any
     name: str = ""
     caption: str = ""
-    formats: Mapping[str, str] = field(default_factory=dict)
+    formats: Formats = field(default_factory=dict)
 
 
 @dataclass
@@ -52,26 +56,18 @@ class Report:
         """Show a figure, and save it as ``figures/NAME.png`` and ``.pdf``."""
         self._add(Block("figure", figure, name, caption))
 
-    def table(
-        self,
-        name: str,
-        frame: pd.DataFrame,
-        caption: str,
-        formats: Mapping[str, str] | None = None,
-    ) -> None:
+    def table(self, name: str, frame: Rows, caption: str, formats: Formats | None = None) -> None:
         """Show a frame's columns, and save them as ``tables/NAME.csv``, ``.md`` and ``.tex``.
 
         ``formats`` maps a column to a format such as ".2f", to "±OTHER" to show it with the
         error held in the column OTHER, to "~OTHER" to round it as for that error, or to
         "probability" so that it never rounds to one.
         """
-        self._add(Block("table", frame, name, caption, formats or {}))
+        self._add(Block("table", pd.DataFrame(frame), name, caption, formats or {}))
 
-    def export(
-        self, name: str, frame: pd.DataFrame, formats: Mapping[str, str] | None = None
-    ) -> None:
+    def export(self, name: str, frame: Rows, formats: Formats | None = None) -> None:
         """Save a table's files without showing it, as for the numbers behind a figure."""
-        self._add(Block("export", frame, name, formats=formats or {}))
+        self._add(Block("export", pd.DataFrame(frame), name, formats=formats or {}))
 
     def model(self, model: pm.Model, caption: str = "") -> None:
         """Show the equations and priors of a model, as read from its graph."""

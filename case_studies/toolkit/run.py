@@ -18,6 +18,7 @@ import pymc as pm
 
 from ...data import InputError, Series, Table, locate, read_series, read_tables, sha256_of
 from ...evidence import Evidence, EvidenceError, Sensitivity, load, log_evidence, prior_sensitivity
+from ...evidence.ratio import potentials_of
 from ...evidence.remote import submit
 from ...evidence.result import Basis
 from ...inference.adapter import compile_graph, read_model
@@ -28,7 +29,7 @@ from .folder import RunFolder
 from .options import SeriesOptions, TableOptions
 from .wording import with_error
 
-# A tenth to ten, with points on the factor of three that decides whether a verdict is fragile.
+# Factors on a prior's width. They include 3 and 1/3, within which a change of verdict is fragile.
 _WIDER = (1.25, 1.6, 2, 2.5, 3, 4, 5, 6.3, 8, 10)
 _FACTORS = (*(math.ceil(1e4 / factor) / 1e4 for factor in _WIDER), *_WIDER)
 
@@ -70,6 +71,7 @@ class Run:
     data_notes: list[str] = field(default_factory=list)
     bases: dict[str, Basis] = field(default_factory=dict)
     rivals: dict[str, pm.Model] = field(default_factory=dict)
+    rival_fits: dict[str, Evidence] = field(default_factory=dict)
     _origins: WeakKeyDictionary[Evidence, tuple[str | None, bool]] = field(
         default_factory=WeakKeyDictionary
     )
@@ -147,14 +149,17 @@ class Run:
 
     def rival(self, name: str, model: pm.Model, **options: Any) -> Evidence:
         """Fit a further model, which the report sets against the study's best of the same data."""
-        self.rivals[name] = model
-        return self.fit(name, model, **options)
+        self.rivals[name], self.rival_fits[name] = model, self.fit(name, model, **options)
+        return self.rival_fits[name]
 
     def fit_each(
         self, models: Mapping[str, pm.Model], *, side: bool = False, **options: Any
     ) -> dict[str, Evidence]:
         """``fit`` for each model, side by side if the run has an executor."""
-        own = {name: _options_for(model, options) for name, model in models.items()}
+        roles = options.get("potentials")
+        own = {
+            name: options | {"potentials": potentials_of(x, roles)} for name, x in models.items()
+        }
         graphs = {name: read_model(x, own[name]["potentials"]) for name, x in models.items()}
         sums = {name: model_checksum(graph) for name, graph in graphs.items()}
         keys = {
@@ -178,7 +183,7 @@ class Run:
             for name, result in results:
                 try:
                     fit = result()
-                    fit.model = fit.model or compile_graph(graphs[name])  # a worker keeps its own
+                    fit.model = fit.model or compile_graph(graphs[name])  # not sent by a worker
                 except Exception as error:
                     fit, keys[name] = failed_fit(name, graphs[name], error), None
                 finish(name, fit)
@@ -200,7 +205,7 @@ class Run:
         path = self.folder.new_file("draws", name, ".nc")
         if not fresh:
             self.reused.append(name)
-        elif key:  # first, so that a full disk under the run folder loses nothing
+        elif key:  # the cache first, so that the fit survives a full disk under the run folder
             self.cache.keep(f"{key}.nc", fit.save)
         if not key or self.cache.failure or not self.cache.copy_out(f"{key}.nc", path):
             fit.save(path)
@@ -258,18 +263,27 @@ class Run:
         """
         fits = list(fits)
         keys, fresh = zip(*(self._origins[fit] for fit in fits), strict=True)
-        # A run that redid a fit may have been stopped before it came to this work.
+        # An interrupted --fresh run can leave new fits beside old work, so their results are keyed.
         results = [(fit.log_z, fit.se) for fit in fits]
         key = self._key(purpose, keys, np.array(results), settings) if all(keys) else None
         return CachedJobs(self.cache, key, reuse=not any(fresh))
 
+    def resumable(self, purpose: str, fits: Iterable[Evidence], *settings: Any) -> dict[str, Any]:
+        """The seed, executor and ``checkpoint`` for a long analysis, as its keyword arguments."""
+        seed, kept = self.seed_for(purpose), self.checkpoint(purpose, fits, *settings)
+        return {"random_seed": seed, "executor": self.executor, "checkpoint": kept}
+
     @contextmanager
-    def optional(self, subject: str) -> Iterator[None]:
-        """For a part of the report that the answer does not need. A failure becomes a warning."""
+    def optional(self, subject: str, *, may_refuse: bool = False) -> Iterator[None]:
+        """For a part of the report that the answer does not need. A failure becomes a warning.
+
+        With ``may_refuse``, so does an ``EvidenceError``: a method that does not suit the model.
+        """
         try:
             yield
         except Exception as error:
-            self.warnings.append(f"{subject} failed, and is left out. {cause_of(error)}")
+            cause = error if may_refuse and isinstance(error, EvidenceError) else cause_of(error)
+            self.warnings.append(f"{subject} failed, and is left out. {cause}")
 
     @property
     def failed(self) -> list[str]:
@@ -284,13 +298,6 @@ class Run:
     def output_file(self, name: str) -> Path:
         """Where to write a product of the study's own, such as a restored image."""
         return self.folder.new_file(".", Path(name).stem, Path(name).suffix)
-
-
-def _options_for(model: pm.Model, options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options, with the roles of only this model's potentials."""
-    roles = options.get("potentials") or {}
-    own = {str(term.name): roles[term.name] for term in model.potentials if term.name in roles}
-    return {**options, "potentials": own}
 
 
 def _fitted(model: pm.Model, **options: Any) -> Evidence:

@@ -33,6 +33,7 @@ from .page import write_page
 from .plots import STYLE
 from .provenance import output_checksums, record_provenance
 from .report import Report
+from .rivals import check_rivals
 from .run import Run
 
 FORMAT_VERSION = 1
@@ -71,11 +72,12 @@ def run_study(
         if value is not None
     }
     options = resolve_options(study.script.Options, study.name, given)
-    target = Path(out or f"runs/{_plain(study.name)}-{datetime.now():%Y%m%d-%H%M%S}")
+    target = Path(out or f"runs/{re.sub(r'\W+', '-', study.name)}-{datetime.now():%Y%m%d-%H%M%S}")
     with run_folder(target, exact=out is not None) as folder, matplotlib.rc_context(STYLE):
         run = Run(seed, folder, say, progressbar, executor, Cache(reuse=not fresh), study.name)
         report, answered = _analysed(study, options, run)
         add_rivals(report, run)
+        check_rivals(report, run)
         provenance = record_provenance(study, given, options, run)
         misfits = misfit_warnings(report, run)
         warnings = [
@@ -90,8 +92,7 @@ def run_study(
         verdict: dict[str, Any] = {"fits_data": not misfits} if report.checks else {}
         needed = [name for name in run.failed if name not in run.side_fits]
         if needed and answered:
-            subject = f"The fit of {' and of '.join(map(repr, needed))} failed"
-            report.headline = f"{subject}, so this is not reliable: {report.headline}"
+            report.headline = f"{_failure_of(needed)}, so this is not reliable: {report.headline}"
         if run.failed or not answered:
             verdict |= {"failed": run.failed, "reliable": answered and not needed}
         add_diagnostics(report, run)
@@ -124,8 +125,8 @@ def _analysed(study: Study, options: Any, run: Run) -> tuple[Report, bool]:
         if isinstance(error, InputError | OSError):
             raise
         if run.failed:
-            cause = f"The fit of {' and of '.join(map(repr, run.failed))} failed."
-            # What the study then tripped on mostly follows from that, but may be a second fault.
+            cause = f"{_failure_of(run.failed)}."
+            # This error is usually a result of the failed fit, but may be a mistake in other code.
             if last := own_line(error) or (isinstance(error, EvidenceError) and str(error)):
                 run.warnings.append(f"After that failure, the study stopped here: {last}")
         elif is_from_engine(error):
@@ -135,8 +136,8 @@ def _analysed(study: Study, options: Any, run: Run) -> tuple[Report, bool]:
         return Report(f"There is no answer. {cause}", {}), False
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"\W+", "-", name)
+def _failure_of(names: list[str]) -> str:
+    return f"The fit of {' and of '.join(map(repr, names))} failed"
 
 
 def _as_json(value: Any) -> Any:

@@ -32,6 +32,8 @@ def as_probability(probability: float) -> str:
 def as_odds(log_odds: float) -> str:
     """The larger odds against 1, worked in logs so that no size overflows."""
     log10 = abs(log_odds) / math.log(10)
+    if log10 == math.inf:
+        return "infinite"
     if log10 < 5:
         return f"{float(f'{10**log10:.2g}'):,g} to 1"
     superscript = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -46,6 +48,11 @@ def preference(log_bf: float, se: float = 0.0) -> int:
     """
     clear = abs(log_bf) > _STANDARD_ERRORS * se and strength_of(log_bf) != "inconclusive"
     return int(math.copysign(1, log_bf)) if clear else 0
+
+
+def strength(log_bf: float, se: float = 0.0) -> str:
+    """The word on Jeffreys's scale, which is "inconclusive" wherever there is no preference."""
+    return strength_of(log_bf) if preference(log_bf, se) else "inconclusive"
 
 
 def the_data_prefer(first: str, second: str, log_bf: float, se: float = 0.0) -> str:

@@ -40,7 +40,7 @@ def test_each_copy_loads_with_its_own_models_and_the_same_options(study, extent,
 
 def test_an_edited_prior_is_run_reported_and_verified(capsys):
     np.savetxt("groups.txt", np.c_[SUCCESSES, TRIALS], header="successes trials")
-    main(["new", "beta-binomial", "mine", "--all"])
+    main(["new", "beta-binomial", "mine"])
     for _ in ("shared", "varying"):
         edit("mine/models/beta_binomial.py", '"mean", 1, 1', '"mean", 3.25, 7')
     rival = (
@@ -49,7 +49,7 @@ def test_an_edited_prior_is_run_reported_and_verified(capsys):
         f"        pm.Binomial('k', {TRIALS.tolist()}, 0.35, observed={SUCCESSES.tolist()})\n"
         "    run.rival('known rate', known)\n"
     )
-    edit("mine/study.py", "    return report", f"{rival}    return report")
+    edit("mine/study.py", "    return report\n", f"{rival}    return report\n")
     assert main(["run", "mine", "--data", "groups.txt", "--chains", "50", "--out", "run"]) == 0
     results = json.loads(Path("run/results.json").read_text())
     exact = np.log(special.comb(TRIALS, SUCCESSES)).sum() - special.betaln(3.25, 7)
@@ -76,7 +76,7 @@ def test_an_edited_prior_is_run_reported_and_verified(capsys):
     [("pm.Betta(", "AttributeError"), ("pm.Beta(1, 2, 3, ", "TypeError"), ("pm Beta(", "Syntax")],
 )
 def test_an_error_points_at_the_users_line(new, cause, capsys):
-    main(["new", "beta-binomial", "mine", "--all"])
+    main(["new", "beta-binomial", "mine"])
     path = Path("mine/models/beta_binomial.py")
     number = edit(path, "pm.Beta(", new)
     assert main(["run", "mine", "--quiet"]) == 1

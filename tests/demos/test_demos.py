@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -172,7 +173,10 @@ def test_the_command_explains_what_is_wrong(tmp_path, monkeypatch, capsys):
 def test_editing_works_on_a_copy_and_keeps_earlier_work(tmp_path, monkeypatch):
     commands = []
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(demo_command.os, "execve", lambda _, command, env: commands.append(command))
+    monkeypatch.setattr(demo_command, "sys", fake := SimpleNamespace(path=[]))
+    monkeypatch.setattr(
+        demo_command.runpy, "run_module", lambda *_, **__: commands.append(fake.argv)
+    )
     main(["demo", "em", "--edit"])
     assert "LESSON" in (tmp_path / "em_demo.py").read_text()
     (tmp_path / "em_demo.py").write_text("mine")

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 from bayeszoo.case_studies.light_bulbs.checks import check_lifetimes
-from bayeszoo.case_studies.light_bulbs.records import RecordOptions, Records, read_records
 from bayeszoo.case_studies.toolkit import run_study
 from bayeszoo.data import InputError, read_table
+from bayeszoo.data.lifetimes import Records, read_records
 from bayeszoo.inference import em
-from bayeszoo.models.light_bulbs import light_bulbs
+from bayeszoo.models.light_bulbs import Lifetimes, light_bulbs
 from bayeszoo.models.light_bulbs_simulator import two_experiments
 from scipy import special, stats
 
@@ -26,7 +26,7 @@ PUBLISHED = {
 
 def records_of(tmp_path, text, **options):
     (tmp_path / "units.csv").write_text(text)
-    return read_records(read_table(tmp_path / "units.csv"), RecordOptions(**options))
+    return read_records(read_table(tmp_path / "units.csv"), **options)
 
 
 def test_the_built_in_run_matches_direct_integration(tmp_path):
@@ -46,9 +46,11 @@ def test_the_built_in_run_matches_direct_integration(tmp_path):
 
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_em_gives_the_published_estimates(name, data_file):
-    records = read_records(read_table(data_file(name)), RecordOptions())[0]
+    records = read_records(read_table(data_file(name)))[0]
     for family, expected in PUBLISHED[name].items():
-        model = light_bulbs(records.as_lifetimes(), family, np.median(records.times))
+        model = light_bulbs(
+            Lifetimes(records.failures, *records.intervals()), family, np.median(records.times)
+        )
         assert em(model, starts=1).estimate == pytest.approx(expected, rel=1e-5)
 
 
@@ -69,7 +71,7 @@ def test_the_unit_of_time_changes_no_probability(tmp_path, data_file):
 def test_one_file_can_hold_every_kind_of_record(tmp_path):
     text = "age,dead,n,cracked\n2,1,,\n5,0,,\n5,0,,\n3,,10,4\n,,,\n"
     records, _ = records_of(tmp_path, text, status="dead", inspected="n", failed="cracked")
-    data = records.as_lifetimes()
+    data = Lifetimes(records.failures, *records.intervals())
     assert data.times.tolist() == [2]
     cells = np.c_[data.low, data.high, data.count].tolist()
     assert cells == [[0, 3, 4], [3, np.inf, 6], [5, np.inf, 2]]

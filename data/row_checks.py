@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from ...data import InputError, Table
+from .errors import InputError
+from .table import Table
 
 LARGEST_COUNT = 10**9
 

@@ -4,25 +4,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...data import InputError, Table
-from ...models.light_bulbs import Lifetimes
-from ..toolkit import TableOptions, option
-from ..toolkit.row_checks import at_most, first_bad_row, whole_numbers
+from .errors import InputError
+from .row_checks import at_most, first_bad_row, whole_numbers
+from .table import Table
 
 MOST_ROWS = 20_000
 _TIED = 1e-9  # times this close, relative to their size, differ only by rounding
-
-
-@dataclass(frozen=True)
-class RecordOptions(TableOptions):
-    time: str | None = option(
-        None, "When a unit failed, was last seen working, or was inspected.", "COLUMN"
-    )
-    status: str | None = option(
-        None, "1 if the unit failed at that time, 0 if it was still working.", "COLUMN"
-    )
-    inspected: str | None = option(None, "How many units were inspected at that time.", "COLUMN")
-    failed: str | None = option(None, "How many of those had already failed.", "COLUMN")
 
 
 def _nothing() -> np.ndarray:
@@ -47,20 +34,29 @@ class Records:
     def times(self) -> np.ndarray:
         return np.concatenate([self.failures, self.survivors, self.inspections])
 
-    def as_lifetimes(self) -> Lifetimes:
+    def intervals(self) -> list[np.ndarray]:
+        """Where the unseen lifetimes lie: low, high, how many, and from which inspection."""
         last_seen, still_working = np.unique(self.survivors, return_counts=True)
         t, batch = self.inspections, np.arange(self.inspections.size)
         low = np.concatenate([0 * t, t, last_seen])
         high = np.concatenate([t, np.full(t.size + last_seen.size, np.inf)])
         count = np.concatenate([self.failed, self.inspected - self.failed, still_working])
         group = np.concatenate([batch, batch, t.size + np.arange(last_seen.size)])
-        return Lifetimes(self.failures, *(x[count > 0] for x in (low, high, count, group)))
+        return [x[count > 0] for x in (low, high, count, group)]
 
 
-def read_records(table: Table, options: RecordOptions) -> tuple[Records, list[str]]:
-    """The records, and notes on how they were read."""
+def read_records(
+    table: Table,
+    time: str | None = None,
+    status: str | None = None,
+    inspected: str | None = None,
+    failed: str | None = None,
+) -> tuple[Records, list[str]]:
+    """The records in these columns, and notes on how they were read."""
     at_most(table, MOST_ROWS)
-    time, status, inspected, failed = _columns(table, options)
+    time, status, inspected, failed = _columns(
+        table, time, status=status, inspected=inspected, failed=failed
+    )
     _refuse_incomplete(table, time, status, inspected, failed)
     parts, notes, lines = {}, [*table.notes], []
     if status or not inspected:
@@ -97,10 +93,9 @@ def read_records(table: Table, options: RecordOptions) -> tuple[Records, list[st
 
 
 def _columns(
-    table: Table, options: RecordOptions
+    table: Table, time: str | None, **roles: str | None
 ) -> tuple[str, str | None, str | None, str | None]:
     """Columns headed status, inspected or failed are used if no option names one of the three."""
-    roles = {"status": options.status, "inspected": options.inspected, "failed": options.failed}
     headed = {name.casefold(): name for name in table.names}
     chosen = roles if any(roles.values()) else {role: headed.get(role) for role in roles}
     status, inspected, failed = (column and table.name_of(column) for column in chosen.values())
@@ -110,12 +105,12 @@ def _columns(
             f"that very time goes in --status. {table.origin} has: {table.listing()}."
         )
     rest = [name for name in table.numeric_names if name not in (status, inspected, failed)]
-    if options.time is None and len(rest) != 1:
+    if time is None and len(rest) != 1:
         raise InputError(
             "Name the column of times with --time, and say what happened then with --status, or "
             f"--inspected and --failed. {table.origin} has: {table.listing()}."
         )
-    return table.name_of(options.time or rest[0]), status, inspected, failed
+    return table.name_of(time or rest[0]), status, inspected, failed
 
 
 def _refuse_incomplete(
