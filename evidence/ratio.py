@@ -17,12 +17,26 @@ from .api import log_evidence
 from .remote import run_sharing_time
 from .result import Basis, Estimate, Evidence, Split, Verdict, with_error
 
-# Jeffreys's scale as Trotta (2007) has it, by the natural log of the Bayes factor.
-_STRENGTHS = ((1.0, "inconclusive"), (2.5, "weak"), (5.0, "moderate"), (np.inf, "strong"))
+# Jeffreys's scale as Trotta (2007) has it: the natural log at which each word starts.
+_WEAK, _MODERATE, _STRONG = 1.0, 2.5, 5.0
+_STANDARD_ERRORS = 2.0
 
 
-def strength_of(log_bf: float) -> str:
-    return next((word for limit, word in _STRENGTHS if abs(log_bf) < limit), "strong")
+def preference(log_bf: float, se: float = 0.0) -> int:
+    """1 if the data prefer the first model, -1 if the second, and 0 if they cannot tell.
+
+    They prefer one if the Bayes factor is more than inconclusive on Jeffreys's scale, and its
+    Monte Carlo error could not have given it that sign.
+    """
+    clear = abs(log_bf) >= _WEAK and abs(log_bf) > _STANDARD_ERRORS * se
+    return int(np.sign(log_bf)) if clear else 0
+
+
+def strength_of(log_bf: float, se: float = 0.0) -> str:
+    """The word on Jeffreys's scale, which is "inconclusive" wherever there is no preference."""
+    if not preference(log_bf, se):
+        return "inconclusive"
+    return "weak" if abs(log_bf) < _MODERATE else "moderate" if abs(log_bf) < _STRONG else "strong"
 
 
 def from_log(log_value: float) -> str:
@@ -70,7 +84,7 @@ class BayesFactor(Verdict):
 
     @property
     def strength(self) -> str:
-        word = strength_of(self.log_bf)
+        word = strength_of(self.log_bf, self.se)
         return (
             word if word == "inconclusive" else f"{word} evidence for {self.names[self.log_bf < 0]}"
         )

@@ -3,9 +3,9 @@
 import math
 import pickle
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Generator, Mapping, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
+from contextlib import closing, suppress
 from contextvars import Context
 from functools import partial
 from typing import Any, Protocol
@@ -56,21 +56,38 @@ def run_all[R](
     """The jobs' results, in order. Each job carries its own seed, so the executor changes none."""
     finished: Checkpoint = {} if checkpoint is None else checkpoint
     results: list[Any] = [finished.get(i) for i in range(len(jobs))]
-    left = [i for i, result in enumerate(results) if result is None]
-    futures = {i: submit(executor, jobs[i]) for i in left} if executor else {}
-    last_answer = time.time() + seconds_left() + _PATIENCE
-    try:
-        for done, i in enumerate(left, len(jobs) - len(left) + 1):
-            results[i] = _answer(futures[i], jobs[i], last_answer) if futures else jobs[i]()
+    left = {i: job for i, job in enumerate(jobs) if results[i] is None}
+    with closing(as_finished(left, executor)) as answers:
+        for done, (i, answer) in enumerate(answers, len(jobs) - len(left) + 1):
+            results[i] = answer()
             if results[i] is not None:
                 finished[i] = results[i]
             if report is not None:
                 report(done / len(jobs))
+    return results
+
+
+def as_finished[Key, R](
+    jobs: Mapping[Key, Callable[[], R]], executor: Executor | None
+) -> Generator[tuple[Key, Callable[[], R]]]:
+    """A call for each job that returns its result or raises its error, the soonest first.
+
+    Closing the generator cancels the jobs that have not started.
+    """
+    if executor is None:
+        yield from jobs.items()
+        return
+    futures = {submit(executor, job): key for key, job in jobs.items()}
+    last_answer = time.time() + seconds_left() + _PATIENCE
+    # A Dask client's own futures cannot be waited for together, and a deadline is kept job by job.
+    together = last_answer == math.inf and all(isinstance(each, Future) for each in futures)
+    try:
+        for future in as_completed(futures) if together else futures:
+            yield futures[future], partial(_answer, future, jobs[futures[future]], last_answer)
     except BaseException:
-        for future in futures.values():
+        for future in futures:
             future.cancel()
         raise
-    return results
 
 
 def _answer[R](future: Any, job: Callable[[], R], deadline: float) -> R:

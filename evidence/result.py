@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import math
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -74,12 +75,18 @@ class Basis:
         return self.checksum == other.checksum and bool(close)
 
 
-def with_error(value: float, se: float) -> str:
-    """The value to the second digit of its error."""
-    if not np.isfinite(value) or not 0 < se < np.inf:
-        return f"{value:.6f}" if se == 0 else f"{value:.2f} ± {se:.2g}"
-    digits = int(np.clip(1 - np.floor(np.log10(se)), 0, 6))
-    return f"{value:.{digits}f} ± {se:.{digits}f}"
+def with_error(value: float, error: float) -> str:
+    """A value and its error, both rounded to two significant figures of the error."""
+    if error == 0:
+        return f"{value:z.8g}"
+    if not (np.isfinite(value) and 0 < error < np.inf):
+        return f"{value:.6g} ± {error:.2g}"
+    decimals = 1 - math.floor(math.log10(error))
+    if decimals > 7 or decimals < -5:
+        digits = 1 + math.floor(math.log10(max(abs(value), error))) + decimals
+        return f"{value:#.{min(digits, 16)}g} ± {error:.1e}"
+    shown = max(decimals, 0)
+    return f"{round(value, decimals):z.{shown}f} ± {round(error, decimals):.{shown}f}"
 
 
 def _preformatted(text: str) -> str:

@@ -35,7 +35,7 @@ from .api import refit
 from .bridge import pareto_shape
 from .nulls import read_element
 from .prior_mass import prior_mass
-from .ratio import fit_all, problems_of, strength_of
+from .ratio import fit_all, preference, problems_of
 from .remote import run_all
 from .result import Evidence, Tabled, with_error
 from .tempered import by_tempering
@@ -66,8 +66,8 @@ class Sensitivity(Tabled):
     def holds(self) -> tuple[float, float]:
         """The unbroken range of factors around 1 that favour the same model, or neither."""
         factors = self.known
-        log_bf = self.table.loc[factors, "log_bf"].to_numpy()
-        side = np.sign(log_bf) * [strength_of(x) != "inconclusive" for x in log_bf]
+        estimates = self.table.loc[factors, ["log_bf", "se"]].to_numpy()
+        side = np.array([preference(log_bf, se) for log_bf, se in estimates])
         differs = factors[side != side[factors == 1]]
         low, high = differs[differs < 1].max(initial=0), differs[differs > 1].min(initial=np.inf)
         kept = factors[(low < factors) & (factors < high)]

@@ -14,7 +14,7 @@ from ...evidence.hypotheses import condition_of
 from ...evidence.plots import plot_estimates
 from ...evidence.remote import run_all
 from ...inference.adapter import ModelGraph
-from ..toolkit import COLOURS, Report, Run, new_figure, strength, with_error
+from ..toolkit import COLOURS, Report, Run, new_figure, strength_of, with_error
 
 
 def models_with(statement: str, graphs: Mapping[str, ModelGraph]) -> list[str]:
@@ -64,7 +64,7 @@ def add_hypotheses(
             "unrestricted_se": np.hypot(found["z_se"], whole.se),
             "reliable": not found["problems"],
         }
-        word = strength(found["log_bf"], found["se"])
+        word = strength_of(found["log_bf"], found["se"])
         side = "on" if word == "inconclusive" else "for" if found["log_bf"] > 0 else "against"
         report.headline += (
             f" Within {name!r}, the evidence {side} {statement} is {word} (log Bayes factor "

@@ -23,7 +23,7 @@ from ..toolkit import (
     as_odds,
     as_probability,
     new_figure,
-    strength,
+    strength_of,
     with_error,
 )
 from ..toolkit.model_check import check_observed
@@ -48,7 +48,7 @@ def ranking_report(comparison: Comparison, failed: list[str]) -> Report:
         headline = (
             f"The most probable model is {best!r} ({as_probability(answer['probability'])}). The "
             f"evidence {'for it over' if factor.log_bf >= 0 else 'against it and for'} {second!r} "
-            f"is {as_odds(factor.log_bf)}, which is {strength(factor.log_bf, factor.se)} (log "
+            f"is {as_odds(factor.log_bf)}, which is {strength_of(factor.log_bf, factor.se)} (log "
             f"Bayes factor {with_error(factor.log_bf, factor.se)})."
         )
     report = Report(headline, answer)

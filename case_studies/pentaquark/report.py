@@ -34,7 +34,7 @@ from ..toolkit import (
     plural,
     posterior_draws,
     preference,
-    strength,
+    strength_of,
     with_error,
 )
 
@@ -152,7 +152,7 @@ def _headline(result: PeakResult) -> str:
         )
     subject = f"In the {result.label}, the data" if result.label else "The data"
     peak = f"a peak at {with_error(answer['mass'], answer['mass_sd'])}"
-    odds = f"{as_odds(log_bf)}, which is {strength(log_bf, result.factor.se)} evidence"
+    odds = f"{as_odds(log_bf)}, which is {strength_of(log_bf, result.factor.se)} evidence"
     finding = f"favour {peak if result.verdict > 0 else 'no peak'} by {odds}"
     finding = finding if result.verdict else f"cannot decide between {peak} and none"
     return (

@@ -44,7 +44,8 @@ class Options(SeriesOptions):
 def analyse(options: Options, run: Run) -> Report:
     chosen = options.height_scale != Options.height_scale
     if options.data is not None:
-        return peak_report([weigh_peak(run.series(options), "", options, run)], run, chosen=chosen)
+        series = run.series(options, replicates=False)
+        return peak_report([weigh_peak(series, "", options, run)], run, chosen=chosen)
     small, large = (
         Series(BIN_CENTRES, counts.astype(float), None, "Mass (MeV)", "Events per 10 MeV")
         for counts in teaching_runs()

@@ -63,7 +63,7 @@ def analyse(options: Options, run: Run) -> Report:
     if options.data is None:
         series, options = _teaching_data(options, run)
     else:
-        series = run.series(options)
+        series = run.series(options, replicates=False)
     options = replace(
         options, noise=options.noise or ("unknown" if series.sigma is None else "given")
     )

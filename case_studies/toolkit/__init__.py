@@ -5,7 +5,8 @@ returns. ``runner.py`` turns the two into a folder.
 """
 
 from ...data.row_checks import at_most, first_bad_row, whole_numbers
-from ...evidence.ratio import strength_of
+from ...evidence.ratio import preference, strength_of
+from ...evidence.result import with_error
 from .as_fitted import ranked, row_log_likelihoods, scale_of, the_choice, variables_of
 from .goodness_of_fit import (
     FitCheck,
@@ -29,10 +30,7 @@ from .wording import (
     as_probability,
     listed,
     plural,
-    preference,
-    strength,
     the_data_prefer,
-    with_error,
 )
 
 __all__ = [
@@ -72,7 +70,6 @@ __all__ = [
     "row_log_likelihoods",
     "run_study",
     "scale_of",
-    "strength",
     "strength_of",
     "the_choice",
     "the_data_prefer",

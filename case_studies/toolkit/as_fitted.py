@@ -7,9 +7,10 @@ import numpy as np
 import pymc as pm
 
 from ...evidence import Evidence, bayes_factor
+from ...evidence.result import with_error
 from ...inference.adapter import read_model
 from .terms import batched, with_inputs
-from .wording import the_data_prefer, with_error
+from .wording import the_data_prefer
 
 
 def variables_of(fit: Evidence, ndim: int) -> list[str]:

@@ -1,18 +1,14 @@
 """The part of every report that says how far to trust it."""
 
-import math
-
 import pandas as pd
 
-from ...evidence.ratio import comparability_problems
 from .goodness_of_fit import THRESHOLD
 from .report import Report
 from .run import Run
-from .wording import with_error
 
 
 def none_of(run: Run) -> str:
-    """A rival is not checked, so a misfit says nothing of it."""
+    """A rival has its own check, so a misfit says nothing of it."""
     return "No model of the study's own" if run.rivals else "No model"
 
 
@@ -56,34 +52,6 @@ def numerical_warnings(report: Report, run: Run) -> list[str]:
         for name, fit in run.fits.items()
         if not fit.reliable and name not in (*run.side_fits, *run.failed)
     ]
-
-
-def add_rivals(report: Report, run: Run) -> None:
-    """Set each model from ``run.rival`` against the study's own, which know nothing of it."""
-    for name, model in run.rivals.items():
-        if name in run.failed:
-            continue
-        report.section(f"The rival {name!r}")
-        data = run.bases[name].checksum
-        others = run.fits.keys() - run.rivals.keys() - run.side_fits - {*run.failed}
-        alike = [x for x in run.fits if x in others and run.bases[x].checksum == data]
-        if alike:
-            best = max(alike, key=lambda other: run.fits[other].log_z)
-            report.warnings += comparability_problems({repr(x): run.bases[x] for x in (name, best)})
-            ours, theirs = run.fits[name], run.fits[best]
-            log_bf, se = ours.log_z - theirs.log_z, math.hypot(ours.se, theirs.se)
-            found = {"over": best, "log_bf": log_bf, "se": se}
-            report.answer.setdefault("rivals", {})[name] = found
-            sentence = (
-                f"The log Bayes factor of {name!r} over the best of the study's own models, "
-                f"{best!r}, is {with_error(log_bf, se)}."
-            )
-            report.text(sentence)
-            if log_bf > -1:
-                report.warn(f"{sentence} The answer above leaves that rival out.")
-        else:
-            report.warn(f"{name!r} is of other data than the study's models, so is not compared.")
-        report.model(model)
 
 
 def add_diagnostics(report: Report, run: Run) -> None:

@@ -11,11 +11,11 @@ import pandas as pd
 from latex2mathml.converter import convert
 from markupsafe import Markup
 
+from ...evidence.result import with_error
 from .equations import equations_of
 from .export import as_latex, as_markdown, write_csv
 from .folder import RunFolder
 from .report import Block, Report
-from .wording import with_error
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent.parent / "templates"),

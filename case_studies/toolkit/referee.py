@@ -78,7 +78,7 @@ def add_sensitivity(
 def _by_winner(curve: Sensitivity) -> Sensitivity:
     """The same curve with every lead made decisive, so that only a change of leader counts."""
     log_bf: Any = curve.table["log_bf"]
-    table = curve.table.assign(log_bf=np.copysign(np.inf, log_bf).where(log_bf.notna()))
+    table = curve.table.assign(log_bf=np.copysign(np.inf, log_bf).where(log_bf.notna()), se=0.0)
     return Sensitivity(curve.variable, table, curve.problems, curve.n_fits)
 
 

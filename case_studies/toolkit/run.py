@@ -3,8 +3,8 @@
 import hashlib
 import math
 import shutil
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, as_completed
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -19,15 +19,14 @@ import pymc as pm
 from ...data import InputError, Series, Table, locate, read_series, read_tables, sha256_of
 from ...evidence import Evidence, EvidenceError, Sensitivity, load, log_evidence, prior_sensitivity
 from ...evidence.ratio import potentials_of
-from ...evidence.remote import submit
-from ...evidence.result import Basis
+from ...evidence.remote import as_finished
+from ...evidence.result import Basis, with_error
 from ...inference.adapter import compile_graph, read_model
 from ...inference.adapter.template import checksum, model_checksum
 from .cache import Cache, CachedJobs, engine_checksum, versions
 from .failures import FAILED, cause_of, failed_fit
 from .folder import RunFolder
 from .options import SeriesOptions, TableOptions
-from .wording import with_error
 
 # Factors on a prior's width. They include 3 and 1/3, within which a change of verdict is fragile.
 _WIDER = (1.25, 1.6, 2, 2.5, 3, 4, 5, 6.3, 8, 10)
@@ -60,7 +59,6 @@ class Run:
     progressbar: bool = False
     executor: Executor | None = None
     cache: Cache = field(default_factory=Cache)
-    study: str = ""
     reused: list[str] = field(default_factory=list)
     """The fits that came from the cache."""
     warnings: list[str] = field(default_factory=list)
@@ -70,8 +68,7 @@ class Run:
     data_description: str = ""
     data_notes: list[str] = field(default_factory=list)
     bases: dict[str, Basis] = field(default_factory=dict)
-    rivals: dict[str, pm.Model] = field(default_factory=dict)
-    rival_fits: dict[str, Evidence] = field(default_factory=dict)
+    rivals: dict[str, tuple[pm.Model, Evidence]] = field(default_factory=dict)
     _origins: WeakKeyDictionary[Evidence, tuple[str | None, bool]] = field(
         default_factory=WeakKeyDictionary
     )
@@ -116,11 +113,11 @@ class Run:
         return table
 
     def series(
-        self, options: SeriesOptions, built_in: Series | None = None, *, replicates: bool = False
+        self, options: SeriesOptions, built_in: Series | None = None, *, replicates: bool = True
     ) -> Series:
         """The points that the options choose, from ``--data`` or else from ``built_in``.
 
-        Where x starts again, the user must choose a scan, unless such passes are ``replicates``.
+        Passes over the same x are pooled as ``replicates``. Without that, the user must choose one.
         """
         if options.data is None and built_in is not None:
             if options.columns is not None:
@@ -128,8 +125,6 @@ class Run:
             series = built_in.between(*sorted(options.range)) if options.range else built_in
         else:
             table, columns = self.table(options), options.column_list()
-            # Copies of this study made by release 0.1.0 cannot ask for replicates.
-            replicates = replicates or self.study == "polynomial-order"
             series = read_series(table, columns, options.range, replicates=replicates)
         self.data_notes += series.notes
         return replace(
@@ -149,8 +144,9 @@ class Run:
 
     def rival(self, name: str, model: pm.Model, **options: Any) -> Evidence:
         """Fit a further model, which the report sets against the study's best of the same data."""
-        self.rivals[name], self.rival_fits[name] = model, self.fit(name, model, **options)
-        return self.rival_fits[name]
+        fit = self.fit(name, model, **options)
+        self.rivals[name] = model, fit
+        return fit
 
     def fit_each(
         self, models: Mapping[str, pm.Model], *, side: bool = False, **options: Any
@@ -179,7 +175,7 @@ class Run:
             else:
                 bar, seed = self.progressbar and not self.executor, self.seed_for(name)
                 jobs[name] = partial(_fitted, model, random_seed=seed, progressbar=bar, **own[name])
-        with closing(_as_finished(jobs, self.executor)) as results:
+        with closing(as_finished(jobs, self.executor)) as results:
             for name, result in results:
                 try:
                     fit = result()
@@ -304,18 +300,3 @@ def _fitted(model: pm.Model, **options: Any) -> Evidence:
     fit = log_evidence(model, **options)
     _ = fit.idata, fit.maximum  # these are made on demand, and can fail as the fit can
     return fit
-
-
-def _as_finished(
-    jobs: Mapping[str, Callable[[], Evidence]], executor: Executor | None
-) -> Generator[tuple[str, Callable[[], Evidence]]]:
-    """A call for each result as soon as it can be had, so that it is kept before all else."""
-    if executor is None:
-        yield from jobs.items()
-        return
-    futures = {submit(executor, job): name for name, job in jobs.items()}
-    try:
-        yield from ((futures[future], future.result) for future in as_completed(futures))
-    finally:
-        for future in futures:
-            future.cancel()

@@ -20,7 +20,6 @@ from ..user_code import own_line
 from .cache import Cache
 from .diagnostics import (
     add_diagnostics,
-    add_rivals,
     failure_warnings,
     misfit_warnings,
     none_of,
@@ -33,7 +32,7 @@ from .page import write_page
 from .plots import STYLE
 from .provenance import output_checksums, record_provenance
 from .report import Report
-from .rivals import check_rivals
+from .rivals import add_rivals
 from .run import Run
 
 FORMAT_VERSION = 1
@@ -74,10 +73,9 @@ def run_study(
     options = resolve_options(study.script.Options, study.name, given)
     target = Path(out or f"runs/{re.sub(r'\W+', '-', study.name)}-{datetime.now():%Y%m%d-%H%M%S}")
     with run_folder(target, exact=out is not None) as folder, matplotlib.rc_context(STYLE):
-        run = Run(seed, folder, say, progressbar, executor, Cache(reuse=not fresh), study.name)
+        run = Run(seed, folder, say, progressbar, executor, Cache(reuse=not fresh))
         report, answered = _analysed(study, options, run)
         add_rivals(report, run)
-        check_rivals(report, run)
         provenance = record_provenance(study, given, options, run)
         misfits = misfit_warnings(report, run)
         warnings = [

@@ -115,7 +115,7 @@ def test_the_check_of_fit_follows_an_edited_likelihood():
     assert sum("closed form" in warning for warning in results["warnings"]) == 1
 
 
-def test_a_misfit_is_not_blamed_on_an_unchecked_rival():
+def test_a_misfit_is_not_blamed_on_a_rival():
     x = np.linspace(0, 1, 20)
     np.savetxt("points.txt", np.c_[x, 9 * (-1) ** np.arange(20), np.ones(20)], header="x y sigma")
     main(["new", "polynomial-order", "mine"])

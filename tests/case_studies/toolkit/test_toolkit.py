@@ -10,11 +10,15 @@ from bayeszoo.case_studies.toolkit import (
     as_probability,
     check_counts,
     check_measurements,
+    preference,
+    strength_of,
+    the_data_prefer,
     with_error,
 )
 from bayeszoo.case_studies.toolkit.equations import equations_of
 from bayeszoo.case_studies.toolkit.folder import run_folder
 from bayeszoo.case_studies.toolkit.options import resolve_options
+from bayeszoo.evidence import BayesFactor
 from bayeszoo.models.spectral_lines import spectral_lines as spectral_model
 from hypothesis import given
 from hypothesis import strategies as st
@@ -82,6 +86,16 @@ def test_rounding_never_costs_more_than_a_tenth_of_the_error(value, error):
     shown_value, shown_error = map(float, with_error(value, error).split("±"))
     assert abs(shown_value - value) <= 0.1 * error + 1e-15 * abs(value)
     assert shown_error == pytest.approx(error, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("log_bf", "se", "side", "word"),
+    [(0.9, 0.01, 0, "inconclusive"), (1.5, 0.8, 0, "inconclusive"), (-1.5, 0.1, -1, "weak")],
+)
+def test_reports_and_results_have_one_rule_for_a_preference(log_bf, se, side, word):
+    assert (preference(log_bf, se), strength_of(log_bf, se)) == (side, word)
+    assert BayesFactor(log_bf, se, "smc", []).strength.startswith(word)
+    assert ("prefer b to a" if side else "cannot tell") in the_data_prefer("a", "b", log_bf, se)
 
 
 def test_odds_and_probabilities_in_words():
