@@ -8,9 +8,9 @@ with app.setup:
     import numpy as np
     import pytensor.tensor as pt
     from bayeszoo.case_studies.toolkit import COLOURS, new_figure, posterior_draws
-    from bayeszoo.case_studies.toolkit.terms import NUMPY_MODE
     from bayeszoo.demos.lesson import Control, Drag, Lesson, caveat, legend_above, quick_evidence
     from bayeszoo.demos.sky import draggable_sky
+    from bayeszoo.inference.adapter.uncompiled import NUMPY_MODE
     from bayeszoo.models import lensing
     from bayeszoo.models.abell import Shapes, haloes
     from matplotlib.figure import Figure

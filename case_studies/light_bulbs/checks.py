@@ -5,16 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from ...data.lifetimes import Records
-from ..toolkit import FitCheck, check_residuals, deviance_residuals
+from ..toolkit import FitCheck, binomial_residuals, check_residuals, deviance_residuals
 
 _MOST_PERIODS, _FAILURES_IN_A_PERIOD = 12, 8
-
-
-def binomial_residuals(successes: np.ndarray, trials: np.ndarray, p: np.ndarray) -> np.ndarray:
-    """Deviance residuals: the successes and the failures each count as in a Poisson table."""
-    p = np.clip(p, 1e-300, 1 - 1e-16)
-    parts = (successes, trials * p), (trials - successes, trials * (1 - p))
-    return np.sign(successes - trials * p) * np.hypot(*(deviance_residuals(*x) for x in parts))
 
 
 def check_lifetimes(

@@ -26,7 +26,7 @@ from ..toolkit import (
     strength_of,
     with_error,
 )
-from ..toolkit.model_check import check_observed
+from ..toolkit.goodness_of_fit import check_observed
 
 _MOST_ROWS, _MOST_PREDICTED = 60, 5000
 

@@ -18,6 +18,7 @@ from ...evidence.ratio import comparability_problems
 from ...evidence.result import Basis
 from ...inference.adapter import ModelGraph, compile_graph, read_model
 from ...inference.adapter.edits import has_width
+from ...inference.adapter.from_bambi import as_pymc, has_default_priors
 from ..catalogue import COMPARE, Study
 from ..toolkit import Report, Run, add_cross_validation, add_sensitivity, comma_separated, option
 from ..toolkit.failures import cause_of
@@ -76,8 +77,8 @@ def models_in(file: Path) -> Iterator[Study]:
             code.send_by_value()
             run.data_description = file.name
             found = _found_in(names, file.name)
-            report = analyse({name: _as_pymc(x) for name, x in found.items()}, options, run)
-            if scaled := [x for x in found if x in run.fits and _has_default_priors(found[x])]:
+            report = analyse({name: as_pymc(x) for name, x in found.items()}, options, run)
+            if scaled := [x for x in found if x in run.fits and has_default_priors(found[x])]:
                 report.warn(
                     f"Bambi chose some priors of {', '.join(map(repr, scaled))}, and scales them "
                     "by the data. They are meant for estimation, and a Bayes factor depends on "
@@ -101,7 +102,7 @@ def _found_in(names: Mapping[str, Any], origin: str) -> dict[str, Any]:
     candidates += [(name, value) for name, value in names.items() if not name.startswith("_")]
     models, seen = {}, []
     for name, value in candidates:
-        model = _as_pymc(value)
+        model = as_pymc(value)
         # A model inside another is a part of it.
         if isinstance(model, pm.Model) and model.parent is None and model not in seen:
             if name in models:
@@ -114,29 +115,6 @@ def _found_in(names: Mapping[str, Any], origin: str) -> dict[str, Any]:
             'as linear:`, outside any function or `if __name__ == "__main__"`.'
         )
     return models
-
-
-def _is_bambi(value: Any) -> bool:
-    bambi = sys.modules.get("bambi")  # a file that made such a model has imported it
-    return bambi is not None and isinstance(value, bambi.Model)
-
-
-def _as_pymc(value: Any) -> Any:
-    """The PyMC model behind a Bambi one. Anything else is left as it is."""
-    if not _is_bambi(value):
-        return value
-    if not value.built:
-        value.build()
-    return value.backend.model
-
-
-def _has_default_priors(model: Any) -> bool:
-    if not _is_bambi(model) or not model.auto_scale:
-        return False
-    parts = model.parameters.values()
-    terms = [term for part in parts for term in getattr(part, "terms", {}).values()]
-    priors = [getattr(each, "prior", None) for each in (*parts, *terms)]
-    return any(getattr(prior, "auto_scale", False) for prior in priors)
 
 
 def analyse(found: dict[str, pm.Model], options: Options, run: Run) -> Report:

@@ -5,17 +5,18 @@ returns. ``runner.py`` turns the two into a folder.
 """
 
 from ...data.row_checks import at_most, first_bad_row, whole_numbers
+from ...evidence.model_check import check_model
 from ...evidence.ratio import preference, strength_of
-from ...evidence.result import with_error
-from .as_fitted import ranked, row_log_likelihoods, scale_of, the_choice, variables_of
-from .goodness_of_fit import (
+from ...evidence.residuals import (
     FitCheck,
     check_counts,
     check_measurements,
     check_residuals,
     deviance_residuals,
 )
-from .model_check import check_curve, check_model
+from ...evidence.result import with_error
+from .as_fitted import ranked, scale_of, the_choice, variables_of
+from .goodness_of_fit import binomial_residuals, check_curve
 from .options import DataOptions, SeriesOptions, TableOptions, comma_separated, option
 from .pictures import gallery
 from .plots import COLOURS, axis_label, fit_figure, new_figure
@@ -24,7 +25,7 @@ from .report import Report
 from .run import Run
 from .runner import Outcome, run_study
 from .scales import add_scale_evidence
-from .terms import evaluate_terms, posterior_draws
+from .terms import evaluate_terms, posterior_draws, row_log_likelihoods
 from .wording import (
     as_odds,
     as_probability,
@@ -49,6 +50,7 @@ __all__ = [
     "as_probability",
     "at_most",
     "axis_label",
+    "binomial_residuals",
     "check_counts",
     "check_curve",
     "check_measurements",

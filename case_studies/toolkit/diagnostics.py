@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from .goodness_of_fit import THRESHOLD
+from ...evidence.residuals import THRESHOLD
 from .report import Report
 from .run import Run
 

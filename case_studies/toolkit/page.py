@@ -11,9 +11,9 @@ import pandas as pd
 from latex2mathml.converter import convert
 from markupsafe import Markup
 
+from ...data.export import as_latex, as_markdown, write_csv
 from ...evidence.result import with_error
-from .equations import equations_of
-from .export import as_latex, as_markdown, write_csv
+from ...inference.adapter.equations import equations_of
 from .folder import RunFolder
 from .report import Block, Report
 

@@ -4,7 +4,7 @@ import math
 
 from ...evidence.ratio import comparability_problems, preference
 from ...evidence.result import with_error
-from .model_check import check_observed
+from .goodness_of_fit import check_observed
 from .report import Report
 from .run import Run
 

@@ -13,9 +13,9 @@ import pandas as pd
 import pymc as pm
 
 from ...evidence import Evidence
+from ...inference.adapter.uncompiled import NUMPY_MODE
 from .plots import COLOURS, axis_label, new_figure
 from .report import Report
-from .terms import NUMPY_MODE
 
 _STEPS = np.linspace(-3, 3, 61)  # in posterior standard deviations
 

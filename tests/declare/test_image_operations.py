@@ -3,7 +3,6 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
-from bayeszoo.case_studies.toolkit.terms import NUMPY_MODE
 from bayeszoo.declare.convolution import convolve
 from bayeszoo.declare.counts import PoissonGaussian, log_density_of_counts
 from bayeszoo.declare.entropy import EntropyQuantile, entropy_log_density, entropy_log_normaliser
@@ -14,6 +13,7 @@ from bayeszoo.declare.neighbours import (
     cost_of,
     wave_precisions,
 )
+from bayeszoo.inference.adapter.uncompiled import NUMPY_MODE
 from bayeszoo.inference.batch import Program
 from hypothesis import given, settings
 from hypothesis import strategies as st

@@ -15,55 +15,18 @@ import pymc as pm
 from pytensor.graph.traversal import ancestors
 from scipy.special import ndtri
 
-from ...evidence import Evidence
-from ...inference.adapter import ModelGraph
-from ...inference.adapter.edits import simulated_observations
-from ...inference.draws import pooled_values
-from .goodness_of_fit import (
-    SIMULATIONS,
-    FitCheck,
-    check_counts,
-    check_measurements,
-    check_statistics,
-)
-from .terms import batched, with_inputs
+from ..inference.adapter import ModelGraph
+from ..inference.adapter.edits import simulated_observations
+from ..inference.adapter.uncompiled import batched, with_inputs
+from ..inference.draws import pooled_values
+from .residuals import SIMULATIONS, FitCheck, check_counts, check_measurements, check_statistics
+from .result import Evidence
 
 MOST_POINTS = 20_000
 _MOST_VALUES, _FEWEST_SIMULATIONS, _MOST_DRAWS = 4_000_000, 1000, 1000
 _TAIL = 1e-15  # a CDF cannot be told from one beyond this
 
 type Draws = dict[str, np.ndarray]
-
-
-def check_curve(
-    fit: Evidence,
-    y: np.ndarray,
-    expected: np.ndarray,
-    sd: np.ndarray | None,
-    rng: np.random.Generator,
-) -> FitCheck:
-    """The check of the variable "y". If an edit has left none that can be simulated, the data are
-    taken to be Gaussian about the draws of ``expected``, or Poisson if there is no ``sd``."""
-    return check_model(fit, "y", rng) or (
-        check_counts(y, expected, rng) if sd is None else check_measurements(y, expected, sd, rng)
-    )
-
-
-def check_observed(
-    fit: Evidence, rng_for: Callable[[str], np.random.Generator], *, ordered: bool
-) -> tuple[dict[str, FitCheck], str]:
-    """The check of each observed variable, and a sentence on any data that are left unchecked."""
-    graph = fit.compiled().graph
-    tried = {
-        repr(name): check_model(fit, name, rng_for(f"goodness of fit of {name}"), ordered=ordered)
-        for name in graph.observed
-    }
-    checks = {name: check for name, check in tried.items() if check is not None}
-    left = [name for name in tried if name not in checks] + [*map(repr, graph.likelihood_terms)]
-    return checks, bool(left) * (
-        f"The fit to {', '.join(left)} was not checked. That needs an observed variable that can "
-        f"be simulated, with at most {MOST_POINTS:,} values."
-    )
 
 
 def check_model(

@@ -3,9 +3,9 @@
 import numpy as np
 import pymc as pm
 import pytest
-from bayeszoo.case_studies.toolkit import check_model
 from bayeszoo.declare import likelihood_term
 from bayeszoo.evidence import log_evidence
+from bayeszoo.evidence.model_check import check_model
 from scipy import special, stats
 
 X = np.linspace(-2, 2, 60)

@@ -17,7 +17,7 @@ from pytensor.tensor.basic import get_underlying_scalar_constant_value
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Sum
 
-from .terms import NUMPY_MODE
+from .uncompiled import NUMPY_MODE
 
 _SUM, _PRODUCT, _ATOM = range(3)
 _TRANSPARENT = {"identity", "cast", "specifyshape", "checkandraise", "checkparametervalue", "alloc"}
