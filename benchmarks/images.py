@@ -13,7 +13,7 @@ import tempfile
 import time
 
 import numpy as np
-from bayeszoo.case_studies.saturn.noise import estimate_detector
+from bayeszoo.case_studies.saturn.frames import estimate_detector
 from bayeszoo.case_studies.saturn.restoration import (
     Restoration,
     in_frame,

@@ -13,6 +13,7 @@ from astropy.coordinates import Angle, SkyCoord
 from astropy.io import fits
 from astropy.table import Table as AstropyTable
 from numpy.typing import NDArray
+from scipy import spatial
 
 from .cells import DecimalMark
 from .errors import InputError
@@ -21,7 +22,7 @@ from .parts import Choice
 from .reader import MAX_ROWS, read_table
 from .table import Table
 
-FEWEST_GALAXIES = 100
+FEWEST_GALAXIES, MOST_GALAXIES = 100, 100_000
 WIDEST_FIELD = 3.0  # degrees
 _MOST_CROWDED = 3000  # galaxies to the square arcminute: ten times the deepest field
 _ANGLES = {"hourangle": "h|hr|hours?", "deg": "deg|degrees?|°", "rad": "rad|radians?"}
@@ -57,6 +58,41 @@ class Catalogue:
         origin = SkyCoord(*self.centre, unit="deg")
         place: Any = origin.spherical_offsets_by(Angle(x, "arcsec"), Angle(y, "arcsec"))
         return float(place.ra.deg), float(place.dec.deg)
+
+    def places(self, text: str | None) -> dict[str, tuple[float, float]]:
+        """The offsets of places in the field, from "NAME=RA,DEC NAME=RA,DEC"."""
+        places = {}
+        for entry in (text or "").split():
+            try:
+                name, position = entry.split("=")
+                ra, dec = map(float, position.split(","))
+                x, y = map(float, self.offsets(ra, dec))
+            except ValueError as error:
+                raise InputError(f"A place is NAME=RA,DEC in degrees, not {entry!r}.") from error
+            if not (self.x.min() < x < self.x.max() and self.y.min() < y < self.y.max()):
+                raise InputError(f"{name} lies outside the catalogue's field.")
+            places[name] = x, y
+        return places
+
+    def errors(self) -> np.ndarray:
+        """Each galaxy's standard deviation in e1 and in e2.
+
+        Weights are inverse variances, up to a factor that the nearest neighbours' scatter gives.
+        """
+        places, variance = np.c_[self.x, self.y], 1 / self.weight
+        own, other = np.transpose(spatial.KDTree(places).query(places, 2)[1])
+        scatter = np.abs(self.e[own] - self.e[other]) ** 2 / 2
+        factor = np.mean(scatter / (variance[own] + variance[other]))
+        if not factor > 0:
+            raise InputError("The ellipticities do not scatter, so their errors are unknown.")
+        return np.sqrt(factor * variance)
+
+    def from_distortions(self) -> "Catalogue":
+        """With sizes of (a - b) / (a + b), where those read were (a^2 - b^2) / (a^2 + b^2)."""
+        size = np.abs(self.e)
+        if (beyond := int((size > 1).sum())) > 0.02 * size.size:
+            raise InputError(f"A distortion is at most 1, and {beyond:,} of these are larger.")
+        return replace(self, e=self.e / (1 + np.sqrt(np.maximum(1 - size**2, 0))))
 
 
 def read_catalogue(
@@ -97,6 +133,8 @@ def read_catalogue(
         raise InputError(
             f"{path.name} has {len(frame)} galaxies; at least {FEWEST_GALAXIES} are needed."
         )
+    if len(frame) > MOST_GALAXIES:
+        raise InputError(f"There are {len(frame):,} galaxies; the limit is {MOST_GALAXIES:,}.")
     if (wild := np.hypot(e1, e2) > 5).any():
         raise InputError(
             f"{path.name}, line {frame.index[wild][0]}: ({e1[wild][0]:g}, "

@@ -17,6 +17,7 @@ from scipy import fft, ndimage
 from .errors import InputError
 
 MAX_PIXELS = 2048 * 2048
+NARROWEST = 16  # pixels across a frame
 _JPEG = 7  # a TIFF compression, whose colours are decoded to RGB
 _FITS_SUFFIXES = {".fits", ".fit", ".fts"}
 # Cards that describe how the old values were stored, and would misdescribe the new ones.
@@ -60,6 +61,37 @@ def read_image(path: str | Path) -> Image:
         raise InputError(f"{path.name} has no pixel with a value.")
     image.pixels[np.isinf(image.pixels)] = np.nan
     return image
+
+
+def read_frame_and_psf(frame_path: Path, psf_path: Path) -> tuple[Image, np.ndarray, list[str]]:
+    """A frame, its centred point-spread function, and notes on how both were read."""
+    frame, spread = read_image(frame_path), read_image(psf_path)
+    psf, changes = centred_psf(spread.pixels)
+    notes, shape = [*frame.notes, *spread.notes, *changes], frame.pixels.shape
+    if spread.top_down != frame.top_down and np.abs(psf - psf[::-1]).max() > 0.02 * psf.max():
+        notes.append(
+            "Matched the PSF's first row to the frame's. Viewers draw that row at the top of a PNG "
+            "or TIFF, and at the bottom of a FITS file: flip the PSF if it was saved as seen."
+        )
+    if min(shape) < NARROWEST:
+        raise InputError(f"The image is {shape[0]} by {shape[1]}; it needs {NARROWEST} each way.")
+    if np.greater(spread.pixels.shape, np.add(shape, 1)).any():
+        raise InputError("The PSF is larger than the image. Are --data and --psf swapped?")
+    return frame, psf, notes
+
+
+def masked(pixels: np.ndarray, mask_path: Path | None) -> tuple[np.ndarray, list[str]]:
+    """A copy with NaN wherever the mask is not zero, and a note of how much is missing."""
+    data = pixels.copy()
+    if mask_path is not None:
+        mask = read_image(mask_path).pixels
+        if mask.shape != data.shape:
+            raise InputError(f"The mask has shape {mask.shape}, and the image {data.shape}.")
+        data[mask != 0] = np.nan
+    if np.isfinite(data).sum() < NARROWEST**2 / 2 or np.nanmin(data) == np.nanmax(data):
+        raise InputError("The image is blank, or nearly all of it is masked.")
+    missing = int(np.isnan(data).sum())
+    return data, [f"Left out {missing:,} pixels that are masked or have no value."] * bool(missing)
 
 
 def _plane(shape: tuple[int, ...], path: Path) -> tuple[int, ...]:

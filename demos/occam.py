@@ -4,7 +4,7 @@ app = marimo.App(width="medium", app_title="Occam's razor")
 
 with app.setup:
     import numpy as np
-    from bayeszoo.case_studies.polynomial_order.exact import Projection, teaching_points
+    from bayeszoo.case_studies.polynomial_order.exact import projection, teaching_points
     from bayeszoo.case_studies.toolkit import COLOURS, new_figure
     from bayeszoo.demos.lesson import Control, Lesson, caveat, legend_above
     from bayeszoo.evidence import log_evidence
@@ -35,7 +35,7 @@ def experiment(width: float, divisor: float) -> tuple[Figure, str]:
     points = teaching_points()
     x, y, sigma = points.x, points.y, points.sigma / divisor
     # The model is linear and Gaussian, so its evidence has a closed form, which answers at once.
-    projections = [Projection.of(x, y, sigma, degree) for degree in DEGREES]
+    projections = [projection(x, y, sigma, degree) for degree in DEGREES]
     log_z = np.array([each.log_z(width) for each in projections])
     chi_squared = np.array([each.chi_squared for each in projections])
     best_fit = -(chi_squared + np.log(2 * np.pi * sigma**2).sum()) / 2

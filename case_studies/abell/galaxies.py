@@ -1,9 +1,7 @@
 """From the options to galaxies that are ready to model: read or simulated, with checked signs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
-
-import numpy as np
 
 from ...data import InputError
 from ...data.catalogues import Catalogue, read_catalogue
@@ -12,10 +10,9 @@ from ...models.lens_fields import Grid, Shapes
 from ...models.lensing import Lens
 from ..toolkit import Run, TableOptions, option
 from .mass_map import APERTURE
-from .shear_tools import cells_of, in_cells, negated, pixels_for, sign_scores, with_errors
+from .shear_tools import cells_of, in_cells, negated, pixels_for, sign_scores
 
 CLEARLY_BETTER = 25.0  # in chi-squared
-MOST_GALAXIES = 100_000
 
 type Places = dict[str, tuple[float, float]]
 
@@ -71,10 +68,9 @@ def read_galaxies(options: CatalogueOptions, run: Run) -> Galaxies:
     catalogue, truth = (
         _read(options.data, options, run) if options.data else _simulated(options, run)
     )
-    lens, as_given = _lens(options, run), with_errors(catalogue)
-    if not as_given.sd.min() > 0:
-        raise InputError("The ellipticities do not scatter, so their errors cannot be measured.")
-    peaks, claims = (_places(text, catalogue) for text in (options.peaks, options.claims))
+    lens, errors = _lens(options, run), catalogue.errors()
+    as_given = Shapes(catalogue.x, catalogue.y, catalogue.e, errors, catalogue.magnification)
+    peaks, claims = catalogue.places(options.peaks), catalogue.places(options.claims)
     cells = in_cells(as_given, cells_of(as_given))
     signs, used = sign_scores(cells), options.negate
     best = max(signs, key=lambda which: signs[which])
@@ -97,17 +93,10 @@ def _read(data: str, options: CatalogueOptions, run: Run) -> tuple[Catalogue, No
     found = read_catalogue(
         path, columns, magnification, sheet=options.sheet, decimal=options.decimal
     )
-    if found.e.size > MOST_GALAXIES:
-        raise InputError(f"There are {found.e.size:,} galaxies; the limit is {MOST_GALAXIES:,}.")
     run.data_notes += found.notes
-    if options.ellipticity == "distortion":
-        size = np.abs(found.e)
-        if (beyond := int((size > 1).sum())) > 0.02 * size.size:
-            raise InputError(f"A distortion is at most 1, and {beyond:,} of these are larger.")
-        found = replace(found, e=found.e / (1 + np.sqrt(np.maximum(1 - size**2, 0))))
     formula = "(a - b) / (a + b)" if options.ellipticity == "shear" else "(a² - b²) / (a² + b²)"
     run.data_notes.append(f"Took the size of an ellipticity to be {formula}; see --ellipticity.")
-    return found, None
+    return found if options.ellipticity == "shear" else found.from_distortions(), None
 
 
 def _simulated(options: CatalogueOptions, run: Run) -> tuple[Catalogue, SimulatedCluster]:
@@ -137,18 +126,3 @@ def _lens(options: CatalogueOptions, run: Run) -> Lens:
         f"Omega_m = 0.3, {lens.kpc_per_arcsec:.3f} kpc to the arcsecond."
     )
     return lens
-
-
-def _places(text: str | None, catalogue: Catalogue) -> Places:
-    places = {}
-    for entry in (text or "").split():
-        try:
-            name, position = entry.split("=")
-            ra, dec = map(float, position.split(","))
-            x, y = map(float, catalogue.offsets(ra, dec))
-        except ValueError as error:
-            raise InputError(f"A place is NAME=RA,DEC in degrees, not {entry!r}.") from error
-        if not all(v.min() < at < v.max() for at, v in ((x, catalogue.x), (y, catalogue.y))):
-            raise InputError(f"{name} lies outside the catalogue's field.")
-        places[name] = x, y
-    return places

@@ -230,7 +230,7 @@ def _add_priors(
     report.section("Which prior?")
     report.table(
         "priors",
-        pd.DataFrame(rows),
+        rows,
         "Each prior's evidence, the correlation length that the evidence chooses for it, and its "
         "mass at the main peak in 10¹³ solar masses. The answer is from the highest reliable one.",
         {"log Z": "±se", "length (arcsec)": "±length sd", "mass": "±mass sd"}
@@ -251,7 +251,7 @@ def _add_haloes(report: Report, ladder: Mapping[Any, Evidence]) -> None:
     report.section("Haloes: which profile, and how many?")
     report.table(
         "haloes",
-        pd.DataFrame(rows),
+        rows,
         "Log Bayes factors against the best of these. They are fitted to the mean shapes in a few "
         "hundred cells, so their evidences cannot be compared with those of the maps. If the best "
         "has the most haloes tried, raise --max-haloes.",

@@ -1,4 +1,4 @@
-"""What is done to a shear catalogue without any sampling: errors, cells, signs, Kaiser-Squires."""
+"""What is done to a shear catalogue without any sampling: cells, signs, Kaiser-Squires."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,19 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage, optimize, spatial
 
-from ...data.catalogues import Catalogue
 from ...models.lens_fields import Grid, Shapes
 
 _NEGATIONS = {"none": (1, 1), "e1": (-1, 1), "e2": (1, -1), "both": (-1, -1)}
-
-
-def with_errors(catalogue: Catalogue) -> Shapes:
-    """Weights are inverse variances, up to a factor that the nearest neighbours' scatter gives."""
-    places, variance = np.c_[catalogue.x, catalogue.y], 1 / catalogue.weight
-    pair = spatial.KDTree(places).query(places, 2)[1]
-    (own, other), e = np.transpose(pair), catalogue.e
-    factor = np.mean(np.abs(e[own] - e[other]) ** 2 / 2 / (variance[own] + variance[other]))
-    return Shapes(catalogue.x, catalogue.y, e, np.sqrt(factor * variance), catalogue.magnification)
 
 
 def negated(shapes: Shapes, which: str) -> Shapes:

@@ -1,58 +1,21 @@
-"""The polynomial's evidence in closed form, as a check on the sampler and for quick simulations.
+"""The polynomial's evidence in closed form, to check the sampler and for quick simulations."""
 
-With Gaussian priors and noise, y is itself Gaussian. Divide each row by its error bar, and let s
-be the singular values of the basis times the prior's width. Along the k singular vectors the data
-have variances f^2 + s^2, and across them f^2, where f scales the error bars. An unknown f leaves
-one integral, which a fine grid does.
-"""
-
-from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
 
 from ...data import Series
+from ...evidence.linear_model import Projection
 from ...models import polynomial_simulator as simulator
 from ...models.polynomial import legendre_basis
 
 DIVISORS = (1, 2, 3)
 USUAL_HIGHEST, CLEAR_ODDS = 6, 10
-_GRID = 40_000
 
 
-@dataclass(frozen=True)
-class Projection:
-    """Data split into the parts along and across a polynomial's basis. y may have leading axes."""
-
-    singular: np.ndarray
-    along: np.ndarray
-    chi_squared: np.ndarray
-    sigma: np.ndarray
-
-    @classmethod
-    def of(cls, x: np.ndarray, y: np.ndarray, sigma: np.ndarray, degree: int) -> "Projection":
-        vectors, singular, _ = np.linalg.svd(legendre_basis(x, degree) / sigma[:, None], False)
-        white = (y - y.mean(axis=-1, keepdims=True)) / sigma
-        along = white @ vectors
-        return cls(singular, along, ((white - along @ vectors.T) ** 2).sum(axis=-1), sigma)
-
-    def log_z(self, width: float, factor: Any = 1.0) -> Any:
-        variances = np.asarray(factor)[..., None] ** 2 + (width * self.singular) ** 2
-        inside = (np.log(variances) + self.along**2 / variances).sum(axis=-1)
-        spare = self.sigma.size - self.singular.size
-        across = 2 * spare * np.log(factor) + self.chi_squared / factor**2
-        return -(inside + across + np.log(2 * np.pi * self.sigma**2).sum()) / 2
-
-    def log_z_over(self, width: float, factor_range: tuple[float, float] | None) -> float:
-        """With the factor log-uniform in this range, or with the error bars as given."""
-        if factor_range is None:
-            return float(self.log_z(width))
-        midpoints = np.geomspace(*factor_range, 2 * _GRID + 1)[1::2]
-        total: Any = logsumexp(self.log_z(width, midpoints))
-        return float(total - np.log(_GRID))
+def projection(x: np.ndarray, y: np.ndarray, sigma: np.ndarray, degree: int) -> Projection:
+    return Projection.of(legendre_basis(x, degree), y - y.mean(axis=-1, keepdims=True), sigma)
 
 
 def exact_ladder(
@@ -64,8 +27,9 @@ def exact_ladder(
     factor_range: tuple[float, float] | None = None,
 ) -> np.ndarray:
     """The log evidence of each degree from 0 to ``highest``."""
-    projections = (Projection.of(x, y, sigma, degree) for degree in range(highest + 1))
-    return np.array([each.log_z_over(width, factor_range) for each in projections])
+    return np.array(
+        [projection(x, y, sigma, d).log_z_over(width, factor_range) for d in range(highest + 1)]
+    )
 
 
 @cache
@@ -87,7 +51,7 @@ def overfitting_rates(sizes: list[int], repeats: int, rng: np.random.Generator) 
     for size in sizes:
         x, y, sigma = simulator.measurements(rng, size, (repeats,))
         width = float(simulator.true_curve(x).std())
-        fits = [Projection.of(x, y, sigma, degree) for degree in range(USUAL_HIGHEST + 1)]
+        fits = [projection(x, y, sigma, degree) for degree in range(USUAL_HIGHEST + 1)]
         costs = {
             "AIC": [fit.chi_squared + 2 * fit.singular.size for fit in fits],
             "BIC": [fit.chi_squared + np.log(size) * fit.singular.size for fit in fits],

@@ -1,20 +1,20 @@
 """From the options to a frame that is ready to model: read or simulated, masked, and its noise."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from ...data import InputError
-from ...data.images import Image, centred_psf, read_image
-from ...models.imaging import Detector
+from ...data.detector_noise import measure_noise
+from ...data.images import NARROWEST, Image, masked, read_frame_and_psf
+from ...models.imaging import Detector, smoothed
 from ...models.saturn import Noise
 from ...models.saturn_simulator import GAIN, READ_NOISE, SKY, simulate
 from ..toolkit import DataOptions, Run, option
-from .noise import estimate_detector, suitable_noise
 from .richardson_lucy import classic_restoration, close_fit, find_outliers
 
-SMALLEST, LARGEST = 16, 2048
+SMALLEST, LARGEST = 2 * NARROWEST, 2048  # pixels across a simulated image
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,9 @@ class Frame:
 def read_frame(options: FrameOptions, noise: Noise | None, run: Run) -> Frame:
     """With no ``noise``, the frame gets the simplest kind that suits it."""
     source, psf, truth = _inputs(options, run)
-    data, stated = _masked(source.pixels, options.mask, run), (options.gain, options.read_noise)
+    data, notes = masked(source.pixels, run.files(options.mask)[0] if options.mask else None)
+    run.data_notes += notes
+    stated = options.gain, options.read_noise
     if options.read_noise is not None and options.read_noise < 0:
         raise InputError("--read-noise must not be negative.")
     rough, _ = estimate_detector(data, *stated)
@@ -79,8 +81,8 @@ def _inputs(options: FrameOptions, run: Run) -> tuple[Image, np.ndarray, np.ndar
     if options.data is None:
         if options.psf is not None:
             raise InputError("--psf goes with a frame: give one with --data.")
-        if not 2 * SMALLEST <= options.size <= LARGEST:
-            raise InputError(f"--size is from {2 * SMALLEST} to {LARGEST}, not {options.size}.")
+        if not SMALLEST <= options.size <= LARGEST:
+            raise InputError(f"--size is from {SMALLEST} to {LARGEST}, not {options.size}.")
         made = simulate(options.size, run.rng("simulation"))
         run.simulated(
             f"A simulated ringed planet, blurred by spherical aberration, with a gain of "
@@ -88,37 +90,31 @@ def _inputs(options: FrameOptions, run: Run) -> tuple[Image, np.ndarray, np.ndar
         )
         return Image(made.data), made.psf, made.truth + SKY
     paths = run.files(options.data)
-    source = read_image(paths[0])
     if options.psf is None and len(paths) < 2:
         raise InputError("Give the frame's point-spread function with --psf FILE.")
-    spread = read_image(run.files(options.psf)[-1] if options.psf else paths[1])
-    psf, notes = centred_psf(spread.pixels)
-    run.data_notes += [*source.notes, *spread.notes, *notes]
-    if spread.top_down != source.top_down and np.abs(psf - psf[::-1]).max() > 0.02 * psf.max():
-        run.data_notes.append(
-            "Matched the PSF's first row to the frame's. Viewers draw that row at the top of a PNG "
-            "or TIFF, and at the bottom of a FITS file: flip the PSF if it was saved as seen."
-        )
-    shape = source.pixels.shape
-    if min(shape) < SMALLEST:
-        raise InputError(f"The image is {shape[0]} by {shape[1]}; it needs {SMALLEST} each way.")
-    if np.greater(spread.pixels.shape, np.add(shape, 1)).any():
-        raise InputError("The PSF is larger than the image. Are --data and --psf swapped?")
+    psf_path = run.files(options.psf)[-1] if options.psf else paths[1]
+    source, psf, notes = read_frame_and_psf(paths[0], psf_path)
+    run.data_notes += notes
     return source, psf, None
 
 
-def _masked(pixels: np.ndarray, mask_file: str | None, run: Run) -> np.ndarray:
-    data = pixels.copy()
-    if mask_file is not None:
-        mask = read_image(run.files(mask_file)[0]).pixels
-        if mask.shape != data.shape:
-            raise InputError(f"The mask has shape {mask.shape}, and the image {data.shape}.")
-        data[mask != 0] = np.nan
-    if np.isfinite(data).sum() < SMALLEST**2 / 2 or np.nanmin(data) == np.nanmax(data):
-        raise InputError("The image is blank, or nearly all of it is masked.")
-    if missing := int(np.isnan(data).sum()):
-        run.data_notes.append(f"Left out {missing:,} pixels that are masked or have no value.")
-    return data
+def estimate_detector(data: np.ndarray, *given: Any, **named: Any) -> tuple[Detector, float]:
+    """``measure_noise`` as a detector, and the doubt in it."""
+    noise = measure_noise(data, float(smoothed(data).min()), *given, **named)
+    return Detector(noise.gain, noise.read_noise, noise.zero), noise.doubt
+
+
+def suitable_noise(data: np.ndarray, detector: Detector) -> Noise:
+    """The simplest noise model that is accurate for this detector."""
+    if detector.gain == np.inf:
+        return "gaussian"
+    values = data[np.isfinite(data)]
+    whole = (values >= 0).all() and (values == np.round(values)).all()
+    noise_free = detector.read_noise**2 < 0.3 * (1 + np.quantile(values, 0.1))
+    if whole and abs(np.log(detector.gain)) < 0.3 and noise_free:
+        return "poisson"
+    least_counts = detector.gain**2 * detector.variance(smoothed(data).min())
+    return "gaussian-poisson" if least_counts > 25 else "poisson-gaussian"
 
 
 def _for_noise(

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from scipy import ndimage
@@ -18,14 +17,17 @@ from ..toolkit import (
     Run,
     add_scale_evidence,
     gallery,
+    legend_above,
+    long_axis,
     new_figure,
     preference,
     ranked,
     scale_of,
     the_choice,
+    worst_misfit,
 )
 from .frames import Frame
-from .restoration import HALF_WIDTH_90, Restoration, rmse, worst_misfit
+from .restoration import HALF_WIDTH_90, Restoration, rmse
 
 
 def _name(prior: str) -> str:
@@ -96,7 +98,7 @@ def _doubts(frame: Frame, prior: str, chosen: Restoration, residuals: np.ndarray
             f"The residuals' mean square is {mean_square:.2f} times the noise variance, so the "
             "error bars are not to be trusted. Check the PSF, and give --gain and --read-noise."
         )
-    elif miss := worst_misfit(residuals, frame.noise):
+    elif miss := worst_misfit(residuals, counts=frame.noise.startswith("poisson")):
         yield (
             f"The fit misses the data by {miss[0]:.0f} standard deviations about row {miss[1]}, "
             f"column {miss[2]}. Do not trust the image or its errors there. The cause may be a "
@@ -151,7 +153,7 @@ def _add_features(report: Report, frame: Frame, chosen: Restoration, residuals: 
     figure.colorbar(spread, shrink=0.85, label="standard deviation")
     misses = _show(frame, right, "Residuals", residuals, cmap="RdBu_r", vmin=-4, vmax=4)
     figure.colorbar(misses, shrink=0.85, label="data less fit (sd)")
-    line = _long_axis(chosen.image)
+    line = long_axis(chosen.image)
     left.plot(*line[::-1], color="white", linewidth=0.8, scalex=False, scaley=False)
     report.figure(
         "uncertainty",
@@ -169,16 +171,6 @@ def _add_features(report: Report, frame: Frame, chosen: Restoration, residuals: 
     )
 
 
-def _long_axis(image: np.ndarray) -> np.ndarray:
-    """The rows and the columns of a line along the light's long axis, a pixel apart."""
-    places = np.indices(image.shape).reshape(2, -1)
-    light = np.maximum(image - np.median(image), 0).ravel() ** 2 + 1e-300
-    direction = np.linalg.eigh(np.cov(places, aweights=light / light.sum(), ddof=0))[1][:, -1]
-    along = np.arange(-sum(image.shape), sum(image.shape))
-    line = np.average(places, 1, light) + np.outer(along, direction)
-    return line[((line >= 0) & (line <= np.subtract(image.shape, 1))).all(axis=1)].T
-
-
 def _cut_figure(frame: Frame, chosen: Restoration, line: np.ndarray) -> Figure:
     cut: Any = partial(ndimage.map_coordinates, coordinates=line, order=0)
     figure, axes = new_figure(height=3.8)
@@ -191,7 +183,7 @@ def _cut_figure(frame: Frame, chosen: Restoration, line: np.ndarray) -> Figure:
     if frame.truth is not None:
         axes.plot(cut(frame.truth), "--", color=COLOURS["data"], linewidth=0.9, label="truth")
     axes.set(xlabel="pixels along the cut", ylabel="brightness")
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, borderaxespad=0.2)
+    legend_above(axes)
     return figure
 
 
@@ -221,7 +213,7 @@ def _add_priors(
             scales[f"{_name(prior)} prior"] = fit, scale
     report.table(
         "priors",
-        pd.DataFrame(rows),
+        rows,
         "The errors are large beside those of a small model, since they add up over the pixels. "
         "Laplace's error is mostly that of the method itself, which is poor for pixels near zero. "
         "For a bridge, two errors reach a lower and an upper bound.",

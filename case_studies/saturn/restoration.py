@@ -72,20 +72,6 @@ class Restoration:
         return bool(narrow[clear].sum() > 0.5 * light[clear].sum())
 
 
-def worst_misfit(residuals: np.ndarray, noise: str) -> tuple[float, int, int] | None:
-    """The size, row and column of a patch whose summed residuals chance cannot explain."""
-    used, patches = np.isfinite(residuals), []
-    # A lone count where few are expected is many deviations out, so counts need larger patches.
-    for width in (27, 81) if noise in ("poisson", "poisson-gaussian") else (3, 9, 27, 81):
-        total, count = (
-            ndimage.uniform_filter(x, width, mode="constant") * width**2
-            for x in (np.nan_to_num(residuals), used.astype(float))
-        )
-        sizes = np.abs(total) / np.sqrt(np.maximum(count, 1))
-        patches.append((float(sizes.max()), *divmod(int(sizes.argmax()), sizes.shape[1])))
-    return max(patches) if max(patches)[0] > 6 else None
-
-
 def rmse(image: np.ndarray, truth: np.ndarray) -> float:
     return float(np.sqrt(np.mean((image - truth) ** 2)))
 

@@ -15,11 +15,13 @@ from ...evidence.residuals import (
     deviance_residuals,
 )
 from ...evidence.result import with_error
-from .as_fitted import ranked, scale_of, the_choice, variables_of
+from .as_fitted import ranked, row_log_likelihoods, scale_of, the_choice, variables_of
+from .classes import add_class_scores, check_classes
 from .goodness_of_fit import binomial_residuals, check_curve
+from .occam import add_occam_factors
 from .options import DataOptions, SeriesOptions, TableOptions, comma_separated, option
-from .pictures import gallery
-from .plots import COLOURS, axis_label, fit_figure, new_figure
+from .pictures import gallery, long_axis, worst_misfit
+from .plots import COLOURS, axis_label, fit_figure, legend_above, new_figure
 from .referee import add_cross_validation, add_sensitivity
 from .report import Report
 from .run import Run
@@ -43,7 +45,9 @@ __all__ = [
     "Run",
     "SeriesOptions",
     "TableOptions",
+    "add_class_scores",
     "add_cross_validation",
+    "add_occam_factors",
     "add_scale_evidence",
     "add_sensitivity",
     "as_odds",
@@ -51,6 +55,7 @@ __all__ = [
     "at_most",
     "axis_label",
     "binomial_residuals",
+    "check_classes",
     "check_counts",
     "check_curve",
     "check_measurements",
@@ -62,7 +67,9 @@ __all__ = [
     "first_bad_row",
     "fit_figure",
     "gallery",
+    "legend_above",
     "listed",
+    "long_axis",
     "new_figure",
     "option",
     "plural",
@@ -78,4 +85,5 @@ __all__ = [
     "variables_of",
     "whole_numbers",
     "with_error",
+    "worst_misfit",
 ]

@@ -49,6 +49,10 @@ def new_figure(
     return figure, figure.subplots(rows, columns, **layout)
 
 
+def legend_above(axis: Any) -> None:
+    axis.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, borderaxespad=0.2)
+
+
 def axis_label(text: str) -> str:
     """A user's text, made safe for Matplotlib: only valid TeX, as HEPData writes, is typeset."""
     if re.search(r"\$[^$]*[\\_^][^$]*\$", text):
@@ -84,7 +88,7 @@ def fit_figure(
     for (name, curve), colour in zip((curves or {}).items(), ("rival", "guide"), strict=False):
         top.plot(x, curve, "--", color=COLOURS[colour], linewidth=1.2, label=name, zorder=3)
     top.set_ylabel(axis_label(series.y_label))
-    top.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, borderaxespad=0.2)
+    legend_above(top)
 
     bottom.axhspan(-2, 2, color=COLOURS["guide"], alpha=0.15, linewidth=0)
     bottom.axhline(0, color=COLOURS["guide"], linewidth=0.8)

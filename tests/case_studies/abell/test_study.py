@@ -33,7 +33,8 @@ def test_each_wrong_sign_is_stopped_and_the_right_one_named(data_file, name, tmp
     for wrong in ("e1", "e2", "both"):
         with pytest.raises(InputError, match="--negate none"):
             run_study("abell", data=data_file(name), redshift=0.2, negate=wrong, out=tmp_path / "x")
-    shapes = shear_tools.with_errors(read_catalogue(data_file(name)))
+    found = read_catalogue(data_file(name))
+    shapes = Shapes(found.x, found.y, found.e, found.errors())
     scores = shear_tools.sign_scores(shear_tools.in_cells(shapes, shear_tools.cells_of(shapes)))
     assert max(scores, key=scores.get) == "none"
 

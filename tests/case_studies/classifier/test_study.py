@@ -5,16 +5,18 @@ import pandas as pd
 import pymc as pm
 import pytest
 from bayeszoo.case_studies.classifier import scores
-from bayeszoo.case_studies.classifier.rows import choose_columns, read_rows
-from bayeszoo.case_studies.toolkit import posterior_draws, run_study
+from bayeszoo.case_studies.classifier.report import add_predictions
+from bayeszoo.case_studies.toolkit import Report, check_classes, posterior_draws, run_study
 from bayeszoo.data import InputError, read_table
+from bayeszoo.data.classes import choose_columns, read_rows
+from bayeszoo.evidence import class_scores
 from bayeszoo.inference import gibbs
 from bayeszoo.models.classifiers import Attribute, design, naive_bayes
 from bayeszoo.models.classifiers_simulator import patients
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
 from sklearn.naive_bayes import CategoricalNB, GaussianNB
 
 
@@ -22,6 +24,10 @@ def rows_of(tmp_path, text, columns=None, target=None, categorical=(), positive=
     (tmp_path / "rows.csv").write_text(text)
     frame, _ = choose_columns(read_table(tmp_path / "rows.csv"), columns, target, [*categorical])
     return read_rows(frame, positive)
+
+
+def attributes_of(rows):
+    return [Attribute(*each) for each in rows.predictors]
 
 
 def test_blanks_that_go_with_one_class_or_stand_for_a_value_are_refused(tmp_path):
@@ -45,7 +51,7 @@ def fitted(attributes, y, **options):
 @given(st.integers(0, 1000))
 def test_shared_variances_give_the_logistic_form(seed):
     rng = np.random.default_rng(seed)
-    attributes = read_rows(patients(rng, 60)).attributes[:3]
+    attributes = attributes_of(read_rows(patients(rng, 60)))[:3]
     draw = {
         "prevalence": rng.uniform(size=1),
         "mean_1": rng.normal(size=(1, 2)),
@@ -55,19 +61,18 @@ def test_shared_variances_give_the_logistic_form(seed):
     }
     line = design(attributes) @ scores.naive_bayes_weights(attributes, draw)[0]
     assert (
-        np.ptp(scores.naive_bayes_prediction(partial(naive_bayes, attributes), 60, draw) - line)
-        < 1e-9
+        np.ptp(scores.predicted_log_odds(partial(naive_bayes, attributes), 60, draw) - line) < 1e-9
     )
 
 
 def test_naive_bayes_predicts_as_scikit_learn_does():
     rows = read_rows(patients(np.random.default_rng(1), 2000))
-    x, y = np.transpose([each.values for each in rows.attributes]), rows.y
+    x, y = np.transpose([each.values for each in attributes_of(rows)]), rows.y
     peers = (GaussianNB(), x[:, [0, 3]]), (CategoricalNB(), x[:, [1, 2]].astype(int))
     expected = sum(np.diff(peer.fit(own, y).predict_log_proba(own))[:, 0] for peer, own in peers)
-    draws = fitted(rows.attributes, y, shared_variance=False)
-    model_for = partial(naive_bayes, rows.attributes, shared_variance=False)
-    found = scores.naive_bayes_prediction(model_for, y.size, draws)
+    draws = fitted(attributes_of(rows), y, shared_variance=False)
+    model_for = partial(naive_bayes, attributes_of(rows), shared_variance=False)
+    found = scores.predicted_log_odds(model_for, y.size, draws)
     # Averaging over the posterior differs from plugging in at order 1 / rows, a few thousandths.
     assert special.expit(found) == pytest.approx(
         special.expit(expected - special.logit(y.mean())), abs=0.01
@@ -90,7 +95,7 @@ def test_grouped_least_squares_recovers_true_weights_or_declines():
 @given(st.integers(5, 40), st.integers(5, 40))
 def test_each_row_is_held_out_once_and_never_trained_on(zeros, ones):
     y = np.repeat([0, 1], [zeros, ones])
-    folds = list(scores.folds(y, np.random.default_rng(0)))
+    folds = list(class_scores.folds(y, np.random.default_rng(0)))
     assert sorted(np.concatenate([held_out for _, held_out in folds])) == list(range(y.size))
     assert len({training.size for training, _ in folds}) == 1
     for training, held_out in folds:
@@ -102,7 +107,7 @@ def test_the_area_under_the_curve_counts_ties_as_scikit_learn_does():
     rng = np.random.default_rng(0)
     y = rng.integers(2, size=200)
     log_odds = rng.normal(y).round()
-    assert scores.area_under_curve(log_odds, y) == pytest.approx(roc_auc_score(y, log_odds))
+    assert class_scores.area_under_curve(log_odds, y) == pytest.approx(roc_auc_score(y, log_odds))
 
 
 @pytest.mark.parametrize("bend", [0, 1])
@@ -111,16 +116,34 @@ def test_the_fit_check_sees_a_bend(bend):
     x = rng.normal(size=600)
     y = rng.binomial(1, special.expit(x + bend * (x**2 - 1)))
     p = np.tile(special.expit(x), (50, 1))
-    assert scores.check_logistic([Attribute("x", x)], y, p, rng).fits == (bend == 0)
+    assert check_classes(y, p, [x], rng).fits == (bend == 0)
 
 
 def test_predictions_follow_an_edited_link_and_a_new_term():
     x, slope = np.linspace(-2, 2, 9), np.array([0.5, 1.0, 2.0])
-    with pm.Model() as probit:
-        score = pm.Normal("slope") * x + pm.Normal("bend") * x**2
-        pm.Bernoulli("class", pm.math.invprobit(score), observed=x > 0)
-    p = scores.class_probabilities(probit, {"slope": slope, "bend": -slope / 4})
-    assert p == pytest.approx(stats.norm.cdf(np.outer(slope, x - x**2 / 4)))
+
+    def probit(y):
+        with pm.Model() as model:
+            score = pm.Normal("slope") * x + pm.Normal("bend") * x**2
+            pm.Bernoulli("class", pm.math.invprobit(score), observed=y)
+        return model
+
+    found = scores.predicted_log_odds(probit, x.size, {"slope": slope, "bend": -slope / 4})
+    exact = stats.norm.cdf(np.outer(slope, x - x**2 / 4)).mean(axis=0)
+    assert special.expit(found) == pytest.approx(exact)
+
+
+def test_the_headline_names_the_classifiers_that_ran():
+    rng = np.random.default_rng(0)
+    truth = rng.normal(0, 2, 500)
+    y = rng.binomial(1, special.expit(truth))
+    log_odds = {"logistic": truth / 4, "coin": 0 * truth, "probit, a": truth, "probit, b": truth}
+    add_predictions(report := Report("", {}), log_odds, y)
+    assert report.headline == " On held-out rows, probit predicts better than logistic regression."
+    for name, found in report.answer["held_out"].items():
+        p = special.expit(log_odds[name])
+        assert found["log_score"] == pytest.approx(-log_loss(y, p, normalize=False))
+        assert found["brier"] == pytest.approx(brier_score_loss(y, p))
 
 
 def test_a_run_matches_quadrature_and_warns_of_a_fragile_verdict(tmp_path):
@@ -151,7 +174,7 @@ TABLE = "id,sick,dose,site,same\n" + "".join(f"{i},{i % 2},{i * i},{i % 3},7\n" 
 
 def test_the_class_and_the_categories_can_be_named(tmp_path):
     rows = rows_of(tmp_path, TABLE, ["dose", "site"], "sick", ["site"], positive="0")
-    assert [each.labels for each in rows.attributes] == [["dose"], ["site = 1", "site = 2"]]
+    assert [each.labels for each in attributes_of(rows)] == [["dose"], ["site = 1", "site = 2"]]
     assert (rows.outcome, list(rows.y[:2])) == ("sick = 0", [1, 0])
 
 
@@ -198,7 +221,7 @@ def test_the_built_in_run_recovers_the_simulated_weights(tmp_path):
 @pytest.mark.slow
 def test_the_default_sensitivity_curve_agrees_with_importance_sampling(tmp_path):
     rows = read_rows(patients(np.random.default_rng(0)))
-    x, y = np.c_[np.ones(rows.y.size), design(rows.attributes)], rows.y
+    x, y = np.c_[np.ones(rows.y.size), design(attributes_of(rows))], rows.y
 
     def log_z(x, width):
         sd, mode = np.r_[10, np.full(x.shape[1] - 1, width)], np.zeros(x.shape[1])

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from bayeszoo.case_studies.polynomial_order.exact import Projection, exact_ladder, overfitting_rates
+from bayeszoo.case_studies.polynomial_order.exact import exact_ladder, overfitting_rates, projection
 from bayeszoo.case_studies.toolkit import run_study
 from bayeszoo.data import InputError
 from bayeszoo.models.polynomial import legendre_basis
@@ -30,7 +30,7 @@ def run_on(tmp_path, *columns, **options):
 @given(st.integers(0, 1000), st.integers(0, 8), st.floats(0.1, 30), st.floats(0.3, 3))
 def test_the_closed_form_is_the_gaussian_density_of_the_data(seed, degree, width, factor):
     x, y, sigma = points(seed)
-    log_z = Projection.of(x, y, sigma, degree).log_z(width, factor)
+    log_z = projection(x, y, sigma, degree).log_z(width, factor)
     assert log_z == pytest.approx(by_covariance(x, y, factor * sigma, degree, width), rel=1e-7)
 
 

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 from astropy.io import fits
-from bayeszoo.case_studies.saturn.noise import estimate_detector, suitable_noise
-from bayeszoo.case_studies.saturn.restoration import worst_misfit
+from bayeszoo.case_studies.saturn.frames import estimate_detector, suitable_noise
 from bayeszoo.case_studies.saturn.richardson_lucy import find_outliers
-from bayeszoo.case_studies.toolkit import run_study
+from bayeszoo.case_studies.toolkit import run_study, worst_misfit
 from bayeszoo.data.images import read_image
 from bayeszoo.models.saturn import Detector
 from bayeszoo.models.saturn_simulator import aberrated_psf, observe, simulate
@@ -70,9 +69,9 @@ def test_an_awkward_file_is_restored_in_place(tmp_path):
 
 def test_a_patch_of_residuals_is_found_and_noise_is_not():
     residuals = np.random.default_rng(0).normal(size=(200, 200))
-    assert worst_misfit(residuals, "gaussian") is None
+    assert worst_misfit(residuals, counts=False) is None
     residuals[60:69, 100:109] += 1.2
-    assert worst_misfit(residuals, "gaussian")[1:] == pytest.approx((64, 104), abs=2)
+    assert worst_misfit(residuals, counts=False)[1:] == pytest.approx((64, 104), abs=2)
 
 
 @pytest.mark.slow

@@ -1,22 +1,31 @@
-"""From a table to a class and its attributes: Boolean, categorical or Gaussian."""
+"""From a table to a class and its predictors: Boolean, categorical or Gaussian."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from ...data import InputError, Table
-from ...models.classifiers import Attribute
-from ..toolkit import at_most
+from .errors import InputError
+from .row_checks import at_most
+from .table import Table
 
 MOST_ROWS, MOST_WEIGHTS, MOST_LEVELS, FEWEST_IN_CLASS = 20_000, 30, 12, 5
 _NEGATIVE = {"no", "n", "false", "f", "negative", "neg", "absent", "control"}
 
 
+class Predictor(NamedTuple):
+    """A standardised measurement; or, if it has ``levels``, an index into them."""
+
+    name: str
+    values: np.ndarray
+    levels: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True)
 class Rows:
-    attributes: list[Attribute]
+    predictors: list[Predictor]
     y: np.ndarray
     outcome: str
     """What y = 1 means, such as "ill = yes"."""
@@ -82,15 +91,15 @@ def read_rows(frame: pd.DataFrame, positive: str | None = None) -> Rows:
             f"Only {counts.min()} rows have {classes.name!r} = {levels[counts.argmin()]!r}. Each "
             f"class needs {FEWEST_IN_CLASS}."
         )
-    attributes, notes = zip(*map(_attribute, columns), strict=True)
-    if (weights := sum(len(each.labels) for each in attributes)) > MOST_WEIGHTS:
+    predictors, notes = zip(*map(_predictor, columns), strict=True)
+    if (weights := sum(len(each.levels[1:]) or 1 for each in predictors)) > MOST_WEIGHTS:
         raise InputError(
             f"These predictors need {weights} weights, and the limit is {MOST_WEIGHTS}. Choose "
             "fewer with --columns."
         )
     outcome = f"{classes.name} = {levels[1]}"
     summary = f"Read {y.size} rows, of which {y.sum()} have {outcome}."
-    return Rows(list(attributes), y, outcome, [summary, f"Predictors: {'; '.join(notes)}."])
+    return Rows(list(predictors), y, outcome, [summary, f"Predictors: {'; '.join(notes)}."])
 
 
 def _levels(column: pd.Series) -> tuple[tuple[str, ...], np.ndarray]:
@@ -100,18 +109,18 @@ def _levels(column: pd.Series) -> tuple[tuple[str, ...], np.ndarray]:
     return labels, pd.Index(values).get_indexer(pd.Index(column))
 
 
-def _attribute(column: pd.Series) -> tuple[Attribute, str]:
+def _predictor(column: pd.Series) -> tuple[Predictor, str]:
     name, distinct = str(column.name), len(set(column))
     if distinct == 1:
         raise InputError(f"{name!r} is the same in every row. Leave it out with --columns.")
     if distinct > 2 and pd.api.types.is_numeric_dtype(column):
         values = column.to_numpy(float)
         mean, sd = values.mean(), values.std(ddof=1)
-        return Attribute(name, (values - mean) / sd), f"{name} (mean {mean:.4g}, sd {sd:.4g})"
+        return Predictor(name, (values - mean) / sd), f"{name} (mean {mean:.4g}, sd {sd:.4g})"
     if distinct > MOST_LEVELS:
         raise InputError(
             f"{name!r} has {distinct} categories, and the limit is {MOST_LEVELS}. Merge some, or "
             "leave it out with --columns."
         )
     levels, codes = _levels(column)
-    return Attribute(name, codes, levels), f"{name} ({', '.join(levels)})"
+    return Predictor(name, codes, levels), f"{name} ({', '.join(levels)})"

@@ -1,13 +1,12 @@
 """A detector's gain and read noise, measured from the scatter between a frame's pixels."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage, optimize
 
-from ...data import InputError
-from ...models.imaging import Detector, smoothed
-from ...models.saturn import Noise
+from .errors import InputError
 
 _CAP, _MEAN_WHEN_CAPPED = 9.0, 0.995  # of a chi-squared with one degree of freedom
 _CONTRAST = 4.0  # standard deviations, which the levels of a frame of noise alone do not span
@@ -16,26 +15,36 @@ _ERROR_OF_A_VARIANCE = 4.0  # over root N: more than root 2, since the differenc
 _DIFFERENCE = np.array([1, -6, 15, -20, 15, -6, 1]) / np.sqrt(924)
 
 
-def estimate_detector(
+class MeasuredNoise(NamedTuple):
+    """Variance = read_noise^2 + (value - zero) / gain, in the units of the data."""
+
+    gain: float
+    read_noise: float
+    zero: float
+    doubt: float
+    """The relative error of the variance where the frame is brightest."""
+
+
+def measure_noise(
     data: np.ndarray,
+    faintest: float,
     gain: float | None = None,
     read_noise: float | None = None,
     blurred: np.ndarray | None = None,
-) -> tuple[Detector, float]:
-    """Fit variance = read_noise^2 + (value - zero) / gain, and give its relative error at the peak.
+) -> MeasuredNoise:
+    """Whatever is not given is fitted. ``faintest`` is the least of the frame's local means.
 
     ``blurred`` is a fit to the data. Without it, the cores of bright stars pass for noise.
     """
-    faintest = float(smoothed(data).min())
     zero, scatter = min(faintest, 0.0), _Scatter.of(data, blurred, faintest)
     if gain is not None and read_noise is not None:
         if scatter is not None:
             floor, _, errors = scatter.faintest_third().fitted(1 / gain)
-            expected = Detector(gain, read_noise, zero).variance(faintest)
+            expected = read_noise**2 + (faintest - zero) / gain
             if abs(floor - expected) >= 4 * errors[0] + 0.3 * floor:
                 # The sky's noise does not match its level: a bias was left in, or a sky taken out.
                 zero = faintest - max(floor - read_noise**2, 0.0) * gain
-        return Detector(gain, read_noise, zero), 0.0
+        return MeasuredNoise(gain, read_noise, zero, 0.0)
     if scatter is None:
         raise InputError("This image's noise cannot be measured. Give --gain and --read-noise.")
     floor, slope, errors = scatter.fitted(None if gain is None else 1 / gain)
@@ -45,11 +54,12 @@ def estimate_detector(
     # On a blank frame the levels are themselves noise, so a slope needs four errors and not one.
     grows = slope > errors[1] * (1 if has_object else 4) and slope * top > floor / 7
     if gain is None and not grows:
-        return Detector(np.inf, read_noise or float(np.sqrt(scatter.fitted(0.0)[0])), zero), doubt
+        constant = read_noise or float(np.sqrt(scatter.fitted(0.0)[0]))
+        return MeasuredNoise(np.inf, constant, zero, doubt)
     if floor < 0.5 * slope * (faintest - zero):
         zero = faintest - floor / slope  # too little noise for the faintest level to be all light
     estimate = float(np.sqrt(max(floor - slope * (faintest - zero), 0.0)))
-    return Detector(1 / slope, estimate if read_noise is None else read_noise, zero), doubt
+    return MeasuredNoise(1 / slope, estimate if read_noise is None else read_noise, zero, doubt)
 
 
 def _filtered(image: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -104,16 +114,3 @@ class _Scatter:
         of_slope = information[1, 1] - information[0, 1] ** 2 / information[0, 0]
         errors = np.maximum([information[0, 0], of_slope], 1e-300) ** -0.5
         return float(line[0]), float(line[1]), errors
-
-
-def suitable_noise(data: np.ndarray, detector: Detector) -> Noise:
-    """The simplest noise model that is accurate for this detector."""
-    if detector.gain == np.inf:
-        return "gaussian"
-    values = data[np.isfinite(data)]
-    whole = (values >= 0).all() and (values == np.round(values)).all()
-    noise_free = detector.read_noise**2 < 0.3 * (1 + np.quantile(values, 0.1))
-    if whole and abs(np.log(detector.gain)) < 0.3 and noise_free:
-        return "poisson"
-    least_counts = detector.gain**2 * detector.variance(smoothed(data).min())
-    return "gaussian-poisson" if least_counts > 25 else "poisson-gaussian"
