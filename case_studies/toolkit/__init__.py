@@ -15,7 +15,7 @@ from ...evidence.residuals import (
     deviance_residuals,
 )
 from ...evidence.result import with_error
-from .as_fitted import ranked, row_log_likelihoods, scale_of, the_choice, variables_of
+from .as_fitted import ranked, scale_of, the_choice, variables_of
 from .classes import add_class_scores, check_classes
 from .goodness_of_fit import binomial_residuals, check_curve
 from .occam import add_occam_factors

@@ -1,15 +1,9 @@
 """What a report reads from the models that ran, so that it follows an edit to them."""
 
 from collections.abc import Mapping
-from typing import Any
-
-import numpy as np
-import pymc as pm
 
 from ...evidence import Evidence, bayes_factor
 from ...evidence.result import with_error
-from ...inference.adapter import read_model
-from ...inference.adapter.uncompiled import batched, with_inputs
 from .wording import the_data_prefer
 
 
@@ -21,14 +15,6 @@ def variables_of(fit: Evidence, ndim: int) -> list[str]:
 def scale_of(fit: Evidence) -> str | None:
     """The name of the first positive scalar: in a model of an image, the scale of its prior."""
     return next((x for x in variables_of(fit, 0) if fit.idata["posterior"][x].min() > 0), None)
-
-
-def row_log_likelihoods(model: pm.Model, draws: Mapping[str, np.ndarray]) -> np.ndarray:
-    """The log probability of all that is observed in each row, as (draws, rows)."""
-    graph, inputs = with_inputs(read_model(model))
-    terms: Any = [pm.logp(x, graph.observations[name]) for name, x in graph.observed.items()]
-    with np.errstate(divide="ignore"):
-        return batched([*inputs.values()], [sum(terms)])(*(draws[name] for name in inputs))[0]
 
 
 def ranked[Key](fits: Mapping[Key, Evidence]) -> list[Key]:
