@@ -1,7 +1,9 @@
 """``bayeszoo new`` and ``bayeszoo run DIR``."""
 
+import ast
 import json
 import re
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ from bayeszoo.case_studies import STUDIES
 from bayeszoo.cli import main
 from scipy import special, stats
 
+DOCS = Path(__file__).resolve().parents[2] / "docs"
 SUCCESSES, TRIALS = np.array([3, 9, 4, 12]), np.array([20, 20, 15, 25])
 
 
@@ -36,6 +39,86 @@ def test_each_copy_loads_with_its_own_models_and_the_same_options(study, extent,
         assert main(["run", name, "--help"]) == 0
         flags.append(re.findall(r"--[\w-]+", capsys.readouterr().out))
     assert flags[0] == flags[1]
+
+
+def documented():
+    """The (module, name) pairs in the manual's tables of imports."""
+    rows = re.findall(r"^\| `(bayeszoo[\w.]+)` \|(.*)", (DOCS / "api.md").read_text("utf-8"), re.M)
+    parts = (DOCS / "editing.md").read_text("utf-8").partition("| From `toolkit` |")[2]
+    rows += [("bayeszoo.case_studies.toolkit", x) for x in re.findall(r"^\|(.*?)\|", parts, re.M)]
+    return {(module, name) for module, text in rows for name in re.findall(r"`(\w+)[`(]", text)}
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_a_copy_is_two_short_files_that_import_documented_names(study):
+    main(["new", study, "mine"])
+    texts = [path.read_text("utf-8") for path in Path("mine").rglob("*.py")]
+    assert len(texts) == 2
+    assert sum(len(text.splitlines()) for text in texts) <= 600
+    imported = {
+        (getattr(node, "module", None) or alias.name, alias.name)
+        for text in texts
+        for node in ast.walk(ast.parse(text))
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        for alias in node.names
+    }
+    ours = {pair for pair in imported if pair[0].startswith("bayeszoo")}
+    assert ours
+    assert sorted(ours - documented()) == []
+
+
+def test_every_documented_name_exists():
+    assert not [(x, name) for x, name in documented() if not hasattr(import_module(x), name)]
+
+
+def test_an_added_lifetime_law_is_in_the_headline_and_the_tables():
+    np.savetxt("lives.txt", np.random.default_rng(0).gamma(3, size=30))
+    main(["new", "light-bulbs", "mine"])
+    gamma = (
+        '    if family == "gamma":\n'
+        '        shape, scale = pm.LogNormal("shape", 0, spread), pm.LogNormal("scale", 0, 2)\n'
+        '        return pm.Gamma, {"alpha": shape, "beta": 1 / scale}\n'
+    )
+    edit("mine/models/light_bulbs.py", "    raise ValueError(", f"{gamma}    raise ValueError(")
+    edit("mine/study.py", '"lognormal")', '"lognormal", "gamma")')
+    assert main(["run", "mine", "--data", "lives.txt", "--out", "run"]) == 0
+    results = json.loads(Path("run/results.json").read_text())
+    families = results["answer"]["families"]
+    best = max(families, key=lambda family: results["models"][family]["log_z"])
+    assert f"Of 4 distributions the {best} is" in results["headline"]
+    shape, _, scale = stats.gamma.fit(np.loadtxt("lives.txt"), floc=0)
+    estimate = families["gamma"]["estimate"]
+    assert estimate == pytest.approx({"shape": shape, "scale": scale}, rel=1e-4)
+    for table in ("evidence", "estimates", "cross-validation"):
+        assert "gamma" in Path(f"run/tables/{table}.csv").read_text()
+
+
+RIVALS = """\
+import numpy as np, pymc as pm
+from bayeszoo.case_studies.toolkit import DataOptions as Options, Report
+
+def noise(sd):
+    with pm.Model() as model:
+        pm.Normal("y", 0, sd, observed=np.random.default_rng(0).normal(0, 10, 40))
+    return model
+
+def analyse(options, run):
+    run.fit("own", noise(2))
+    for name, sd in {"worse": 1, "better": 4, "right": 10}.items():
+        run.rival(name, noise(sd))
+    return Report("Noise.", {})
+"""
+
+
+def test_each_rival_is_checked_and_a_misfit_is_announced_unless_it_lost():
+    main(["new", "beta-binomial", "mine"])
+    Path("mine/study.py").write_text(RIVALS)
+    assert main(["run", "mine", "--out", "run"]) == 0
+    results = json.loads(Path("run/results.json").read_text())
+    fits = {name: found["fits_data"] for name, found in results["answer"]["rivals"].items()}
+    assert fits == {"worse": False, "better": False, "right": True}
+    (misfit,) = (each for each in results["warnings"] if "does not describe" in each)
+    assert misfit.startswith("The rival 'better'")
 
 
 def test_an_edited_prior_is_run_reported_and_verified(capsys):

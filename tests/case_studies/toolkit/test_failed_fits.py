@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from bayeszoo.case_studies.pentaquark import study as pentaquark
 from bayeszoo.case_studies.toolkit import run as run_module
 from bayeszoo.cli import main
 from bayeszoo.evidence import log_evidence
@@ -97,3 +98,34 @@ def test_a_search_for_lines_does_not_take_a_failure_for_a_fall(monkeypatch):
     answer = results["answer"]
     assert (answer["count"], answer["failed"], answer["reliable"]) == (1, ["2 lines"], False)
     assert not answer["windows"][0]["turned_down"]
+
+
+def test_a_failed_family_of_lifetimes_leaves_the_others(monkeypatch):
+    def failing(model, **options):
+        return singular() if "shape" in model else log_evidence(model, **options)
+
+    np.savetxt("lives.txt", np.random.default_rng(0).gamma(3, size=30))
+    monkeypatch.setattr(run_module, "log_evidence", failing)
+    results = finished(0, "run", "light-bulbs", "--data", "lives.txt")
+    answer = results["answer"]
+    assert (answer["failed"], answer["reliable"]) == (["Weibull"], False)
+    assert answer["theta_mle"] == pytest.approx(np.loadtxt("lives.txt").mean(), rel=1e-5)
+    assert list(answer["families"]) == ["exponential", "lognormal"]
+    assert results["headline"].startswith("The fit of 'Weibull' failed")
+    assert "Of 2 distributions" in results["headline"]
+
+
+def test_failed_cross_checks_of_a_peak_leave_its_answer(monkeypatch):
+    def failing(model, **options):
+        return singular() if options.get("method") == "laplace" else log_evidence(model, **options)
+
+    m = np.arange(0.5, 30)
+    counts = np.random.default_rng(0).poisson(20 + 18 * np.exp(-0.5 * (m - 11) ** 2))
+    np.savetxt("counts.txt", np.c_[m, counts])
+    monkeypatch.setattr(run_module, "log_evidence", failing)
+    monkeypatch.setattr(pentaquark, "savage_dickey", singular)
+    results = finished(0, "run", "pentaquark", "--data", "counts.txt", "--background", "constant")
+    answer = results["answer"]
+    assert (answer["failed"], answer["reliable"]) == (["peak (Laplace)", "no peak (Laplace)"], True)
+    assert list(answer["methods"]) == ["SMC"]
+    assert any("Savage-Dickey ratio failed" in each for each in results["warnings"])
