@@ -22,6 +22,7 @@ from ..toolkit import (
     Run,
     as_odds,
     as_probability,
+    legend_above,
     new_figure,
     strength_of,
     with_error,
@@ -173,7 +174,7 @@ def _add_predictions(report: Report, comparison: Comparison, run: Run) -> None:
         axis.plot(x, y.ravel()[order], "o", color=COLOURS["data"], markersize=3, label="data")
         axis.set_xlabel("observations, in order of their mean prediction")
         axis.set_ylabel(name, parse_math=False)
-        axis.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3)
+        legend_above(axis)
         caption = f"Averaged predictions. The 95% intervals hold {inside} of {y.size} observations."
         report.figure(f"predictions-{name}", figure, caption)
         report.export(f"predictions-{name}", frame)

@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 
 from ...data import InputError, Series
+from ...data.windows import Window, find_windows
 from ...evidence import Evidence
 from ...models.backgrounds import Background
 from ...models.spectral_lines import Noise, Shape, amplitude_limit, spectral_lines, width_limits
@@ -15,7 +16,6 @@ from ..toolkit import Report, Run, SeriesOptions, option
 from .report import line_report
 from .search import Candidate, LineSearch
 from .summary import WindowResult
-from .windows import Window, find_windows
 
 SHAPES: tuple[Shape, ...] = ("gaussian", "lorentzian", "voigt")
 BACKGROUNDS: tuple[Background, ...] = ("constant", "linear", "quadratic", "exponential")

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from bayeszoo.case_studies.spectral_lines.search import Candidate, LineSearch
 from bayeszoo.case_studies.spectral_lines.summary import consistent_labels, line_table
-from bayeszoo.case_studies.spectral_lines.windows import find_windows
 from bayeszoo.data import Series
+from bayeszoo.data.windows import find_windows
 from bayeszoo.models.spectral_lines_simulator import SimulatedSpectrum
 from hypothesis import given, settings
 from hypothesis import strategies as st

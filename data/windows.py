@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import ndimage, signal
 
-from ...data import Series
+from .series import Series
 
 MOST_PEAKS_UNSPLIT = 6
 _FEWEST_POINTS = 24
