@@ -74,7 +74,7 @@ def test_the_error_of_a_skewed_posterior_is_measured_and_sampling_removes_it():
     assert (exact - laplace.log_z) / laplace.se == pytest.approx(1, abs=0.25)
     assert laplace.estimates["lower bound"].log_z < exact
     sampled = log_evidence(model, "bridge", target_se=1.0, **QUIET)
-    assert abs(sampled.log_z - exact) < 4 * sampled.se < laplace.se
+    assert abs(sampled.log_z - exact) < 4 * sampled.se < 4 < laplace.se < 20
     draws = sampled.idata["posterior"]["x"].to_numpy()
     assert draws.mean() == pytest.approx((2 + counts.mean()) / 2, rel=0.01)
 
@@ -98,7 +98,7 @@ def test_a_frequency_beside_many_unknowns_finds_its_highest_peak():
     exact = special.logsumexp(heights.sum(axis=1), b=1 / 5000)
     exact += stats.norm.logpdf(y, 0, 2**0.5).sum()
     fit = log_evidence(model, **QUIET)
-    assert fit.reliable and abs(fit.log_z - exact) < 4 * fit.se
+    assert fit.reliable and abs(fit.log_z - exact) < 4 * fit.se < 0.1
 
 
 def test_the_draws_of_a_scale_that_may_be_zero_reach_zero():
@@ -120,7 +120,8 @@ def test_chains_do_not_start_beyond_a_wall():
     rates = fit.idata["posterior"]["rate"].to_numpy()
     assert rates.mean() == pytest.approx((0.1 + counts.mean()) / 2, rel=0.03)
     error = fit.log_z - stats.nbinom.logpmf(counts, 0.1, 0.5).sum()
-    assert abs(error) < 4 * fit.se and fit.reliable == (fit.se <= 5)
+    # Two errors reach the lower and the upper bound, which lie far apart for so skewed a prior.
+    assert abs(error) < 2 * fit.se < 50 and fit.reliable == (fit.se <= 5)
 
 
 def test_matrix_free_laplace_is_dense_laplace_on_a_maximum_entropy_image():
@@ -139,8 +140,8 @@ def test_matrix_free_laplace_is_dense_laplace_on_a_maximum_entropy_image():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["laplace", "bridge"])
-def test_large_methods_agree_with_smc_where_it_can_run(method, monkeypatch):
+@pytest.mark.parametrize(("method", "largest_se"), [("laplace", 1.5), ("bridge", 0.05)])
+def test_large_methods_agree_with_smc_where_it_can_run(method, largest_se, monkeypatch):
     from bayeszoo.declare.entropy import entropy_field
 
     rng, kernel = np.random.default_rng(0), np.ones((2, 2)) / 4
@@ -151,4 +152,4 @@ def test_large_methods_agree_with_smc_where_it_can_run(method, monkeypatch):
     exact = log_evidence(model, "smc", target_se=0.05, **QUIET)
     monkeypatch.setattr(api, "is_large", lambda *_: True)
     fit = log_evidence(model, method, **QUIET)
-    assert abs(fit.log_z - exact.log_z) < 3 * np.hypot(fit.se, exact.se)
+    assert abs(fit.log_z - exact.log_z) < 3 * np.hypot(fit.se, exact.se) < 3 * largest_se

@@ -43,7 +43,11 @@ def test_each_wrong_sign_is_stopped_and_the_right_one_named(data_file, name, tmp
 def test_the_simulated_cluster(tmp_path):
     answer = run_study("abell", out=tmp_path / "run", max_haloes=1).results["answer"]
     assert answer["rmse"] < 0.7 * answer["rmse_kaiser_squires"]
-    assert abs(answer["mass"] - answer["true_mass"]) < 3 * answer["mass_sd"]
+    assert (
+        abs(answer["mass"] - answer["true_mass"])
+        < 3 * answer["mass_sd"]
+        < 0.2 * answer["true_mass"]
+    )
 
 
 def test_a_map_never_starts_from_its_supercritical_mirror_image():
@@ -68,7 +72,9 @@ def test_magnifications_break_the_mass_sheet_degeneracy():
     without, held = (each.kappa.mean(axis=(1, 2)).std() for each in found)
     assert held < without / 4
     mass = found[1].mass(*found[1].peak)
-    assert abs(mass.mean() - found[1].score(cluster)["true_mass"]) < 3 * mass.std()
+    assert (
+        abs(mass.mean() - found[1].score(cluster)["true_mass"]) < 3 * mass.std() < 0.2 * mass.mean()
+    )
 
 
 @pytest.mark.slow
@@ -85,3 +91,4 @@ def test_abell_520_masses(data_file, name, published, tmp_path):
     masses = run_study("abell", out=tmp_path / "run", **options).results["answer"]["masses"]
     for peak, (mass, sd) in published.items():
         assert abs(masses[peak]["mass"] / 1e13 - mass) < 3 * np.hypot(sd, masses[peak]["sd"] / 1e13)
+        assert masses[peak]["sd"] < 1.3e13

@@ -163,7 +163,7 @@ def test_a_run_matches_quadrature_and_warns_of_a_fragile_verdict(tmp_path):
     )
     exact = special.logsumexp(both, b=0.01) - special.logsumexp(first + log_likelihood(grid, 1))
     answer = results["answer"]
-    assert abs(answer["log_bf"] - exact) < 4 * answer["se"]
+    assert abs(answer["log_bf"] - exact) < 4 * answer["se"] < 0.1
     assert answer["weights"]["logistic"]["group = b"] > 0
     assert answer["fragile"]
     assert any("default prior" in each for each in results["warnings"])
@@ -203,7 +203,7 @@ def test_a_rare_class_and_a_column_of_names_are_refused():
 def test_pima_gives_the_published_bayes_factor(tmp_path, data_file):
     data_file("pima_tr.csv"), data_file("pima_te.csv")
     answer = run_study("classifier", out=tmp_path / "run", data="pima").results["answer"]
-    assert abs(answer["log_bf"] + 2.625) < 4 * np.hypot(answer["se"], 0.003)
+    assert abs(answer["log_bf"] + 2.625) < 4 * np.hypot(answer["se"], 0.003) < 0.1
     assert answer["chosen"] == ["npreg", "glu", "bmi", "ped"]
 
 

@@ -67,7 +67,7 @@ def test_a_line_without_error_bars_is_found_and_matches_the_closed_form(tmp_path
     assert answer["order"] == answer["order_bic"] == 1
     for degree, exact in enumerate(answer["log_z_exact"]):
         fit = results["models"][f"degree {degree}"]
-        assert abs(fit["log_z"] - exact) < 4 * fit["se"]
+        assert abs(fit["log_z"] - exact) < 4 * fit["se"] < 0.1
 
 
 def test_a_ladder_that_is_too_short_says_so(tmp_path):

@@ -96,3 +96,5 @@ def test_the_simulated_planet(tmp_path):
     assert answer["rmse"] < 0.8 * answer["rmse_richardson_lucy"]
     assert 0.85 < answer["coverage_90"] < 0.95
     assert answer["log_bf"] > 3 * answer["se"]
+    # Laplace's method misses by about 0.3 for each pixel of a maximum-entropy image.
+    assert answer["se"] < 0.4 * 128**2
