@@ -12,8 +12,6 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from ..inference.mixture import log_sum_exp
-from ..inference.proposals import Proposal
-from ..inference.target import Particles
 from .result import Estimate
 
 
@@ -35,12 +33,6 @@ class Bridge:
 
     def widened(self, error: float) -> "Bridge":
         return replace(self, posterior_variance=self.posterior_variance + error**2)
-
-
-def log_weights(drawn: Particles, proposal: Proposal) -> NDArray:
-    """A draw so wild that it overflows has no weight."""
-    ratios = drawn.log_density - proposal.log_density(drawn.points)
-    return np.where(ratios < np.inf, ratios, -np.inf)
 
 
 def bridge(posterior: NDArray, proposal: NDArray, trust: float = 1.0) -> Bridge:

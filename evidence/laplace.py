@@ -20,8 +20,9 @@ from ..inference.modes import posterior_objective
 from ..inference.monitor import Monitor, expired, stream
 from ..inference.optimization import natural_objective, polish, quick_settings
 from ..inference.population import Population, explore
+from ..inference.proposals import log_weights
 from ..inference.target import Target
-from .bridge import bridge, importance, log_weights, pareto_shape
+from .bridge import bridge, importance, pareto_shape
 from .result import Estimate, Finding, Split
 
 _MOST_MODES = 64

@@ -1,7 +1,8 @@
 """From one run's particles to its evidence: bridge in rounds, until the error is small enough.
 
 Each round lengthens the chains, and may refit the proposals to the round before. Only the last
-round's draws are used, and never with a proposal that was fitted to their own half.
+round's draws are used, and never with a proposal that was fitted to their own half. A round
+that is precise enough is kept only if a search finds no tail that it lacks.
 """
 
 from dataclasses import dataclass, replace
@@ -11,14 +12,15 @@ from numpy.typing import NDArray
 
 from ..inference.monitor import Monitor
 from ..inference.moves import halves
-from ..inference.population import Population
+from ..inference.population import MOST_TAILS, Population, Weighing
 from .annealing import Crossing, annealed_bridge
-from .bridge import Bridge, bridge, importance, log_weights, pareto_shape
+from .bridge import Bridge, bridge, importance, pareto_shape
 from .result import Estimate
 
 _MOST_STORED_NUMBERS = 8_000_000
-_MOST_DRAWN_NUMBERS = 500_000  # at one time
 _MOST_DRAWS = 2_000_000
+# Below the optimum of 1, the bridge leans on the proposal's draws, which are exact, and not on the
+# chains, which fill the tails last.
 _TRUST = 0.15
 # Where no proposal fits well, the posterior has narrow parts that chains take long to fill.
 _GOOD_OVERLAP, _LONG_CHAINS = 0.68, 32
@@ -52,7 +54,7 @@ def refine(population: Population, wanted: float, budget: float, monitor: Monito
     target, meter = population.target, population.target.meter
     count, limit = len(population.particles), meter.work + budget
     longest = max(4, _MOST_STORED_NUMBERS // (count * target.dimension))
-    states, rounds, previous, can_anneal = 2, 0, np.inf, target.dimension > 2
+    states, rounds, can_anneal = 2, 0, target.dimension > 2
     population.settle(monitor)
     while True:
         before = meter.work
@@ -60,35 +62,35 @@ def refine(population: Population, wanted: float, budget: float, monitor: Monito
         population.advance(states // thinning, monitor, thinning)
         # Proposal draws cost one evaluation each, where a state may cost a whole trajectory.
         draws = int(np.clip(1.5 * (meter.work - before) / target.cost, 0, _MOST_DRAWS))
-        result = _bridge_round(population, draws)
-        awkward = result.bridge.overlap < _GOOD_OVERLAP and not target.model.calls_python
-        # As chains fill the narrow parts the estimate creeps up. Its last rise hints at the rest.
-        rise, previous = max(0.0, result.bridge.log_z - previous), result.bridge.log_z
-        result = replace(result, bridge=result.bridge.widened(awkward * rise / np.sqrt(2)))
+        weighed = population.weigh(draws)
+        result = _bridged(population, weighed)
+        affordable = (limit - meter.work) / (meter.work - before)  # as a multiple of this round
         shortfall = (result.bridge.se / wanted) ** 2
         monitor.report("Bridging", min(1.0, 1 / max(shortfall, 1e-9)))
-        if (
-            shortfall <= 1 and result.sound and (states >= _LONG_CHAINS or not awkward)
-        ) or monitor.expired:
-            return result
-        if awkward and target.dimension > 2:
-            population.mover.gradients = target.model.has_gradient
-            population.mover.tuning.exploration = 0.6
         rounds += 1
+        if monitor.expired or (rounds > 3 and result.bridge.crossings < 10):
+            return result
+        awkward = result.bridge.overlap < _GOOD_OVERLAP and not target.model.calls_python
+        brief = awkward and states < _LONG_CHAINS
+        if (shortfall <= 1 and result.sound and not brief) or not affordable >= 1:
+            tail = population.missing_tail(weighed, result.bridge.log_z, result.bridge.se)
+            if tail is None:
+                return result
+            if len(population.tails) == MOST_TAILS or not affordable >= 1 or monitor.expired:
+                # The other run may lack the same tail, so it must survive their averaging.
+                return replace(result, bridge=result.bridge.widened(np.sqrt(2) * tail.mass))
+            population.fill(tail, monitor)
+            continue
+        if awkward:
+            population.explore_harder()
         poor = result.bridge.overlap < _POOR_OVERLAP and shortfall > 10
         if poor and rounds > 1 and can_anneal and target.model.has_gradient:
             annealed = _annealed(result, wanted, (limit - meter.work) / 2, monitor)
             if annealed.bridge.se < 2 * wanted and annealed.sound:
                 return annealed
-            can_anneal = False
-        growth = min(
-            4 if awkward and states < _LONG_CHAINS else np.clip(1.2 * shortfall, 1.5, 4),
-            (limit - meter.work) / (meter.work - before),
-        )
-        hopeless = rounds > 3 and result.bridge.crossings < 10
-        if hopeless or not growth >= 1:
-            return result
-        states = int(np.ceil(states * growth))
+            can_anneal, affordable = False, max(1.0, affordable / 2)
+        growth = 4 if brief else np.clip(1.2 * shortfall, 1.5, 4)
+        states = int(np.ceil(states * min(growth, affordable)))
         strays = result.stuck.mean() > 0.002
         if strays:
             population.review(result.stuck, result.bridge.log_z)
@@ -97,46 +99,17 @@ def refine(population: Population, wanted: float, budget: float, monitor: Monito
             population.settle(monitor, states // 8)
 
 
-def _bridge_round(population: Population, draws: int) -> Refined:
-    target, rng = population.target, population.mover.rng
-    at_posterior, at_proposal = [], []
-    undefined = target.meter.undefined
-    for half, guide in zip(halves(len(population.particles)), population.mover.guides, strict=True):
-        states = [state[half] for state in population.history]
-        points = np.vstack([state.points for state in states])
-        ratios = np.concatenate([state.log_density for state in states])
-        at_posterior.append(
-            (ratios - guide.proposal.log_density(points)).reshape(len(states), -1).T
-        )
-        batches = -(-draws * target.dimension // _MOST_DRAWN_NUMBERS)
-        for _ in range(batches):
-            drawn = target.evaluate(guide.proposal.draw(-(-draws // batches), rng))
-            at_proposal.append(log_weights(drawn, guide.proposal))
-    posterior, proposal = np.vstack(at_posterior), np.concatenate(at_proposal)
-    # Chains fill the posterior's tails last, which biases the optimal bridge downwards. Leaning on
-    # the proposal's draws removes most of that, and the change shows how much may be left.
+def _bridged(population: Population, weighed: Weighing) -> Refined:
+    posterior, proposal = weighed.at_chains, weighed.at_draws
     result = bridge(posterior, proposal, trust=_TRUST)
-    lean = result.log_z - bridge(posterior, proposal).log_z
-    shape = pareto_shape(proposal)
-    unseen = _unseen_mass(posterior - result.log_z, proposal - result.log_z, shape)
-    # Both runs lack the same tail, so this part is counted twice to survive their averaging.
-    result = result.widened(lean / 2).widened(np.sqrt(2) * unseen)
-    # Such chains may hold their share of the mass, or none at all.
+    # A chain that outweighs nearly every draw at all of its states has not moved. It may be in a
+    # minor mode where tempering left it, so the share of such chains says nothing about its mass.
     stuck = posterior.min(axis=1) > np.partition(proposal, -3)[-3]
     result = result.widened(-np.sqrt(2) * np.log1p(-min(stuck.mean(), 0.99)))
-    share = (target.meter.undefined - undefined) / len(proposal)
-    drift = _drift(posterior, result.log_z)
-    return Refined(population, result, importance(proposal), shape, share, stuck, drift)
-
-
-def _unseen_mass(posterior: NDArray, proposal: NDArray, shape: float) -> float:
-    """The mass past the largest weight, judged by the weights' tail, that no chain holds."""
-    shape = min(max(shape, 0.0), 0.75)
-    fifth = np.partition(proposal, -5)[-5]
-    beyond = np.exp(min(fifth + shape * np.log(5), 50.0)) / len(proposal) / (1 - shape)
-    # Chains that hold such weights show the tail as it is, with no need to extrapolate.
-    witnesses = (posterior > fifth).any(axis=1).sum()
-    return float(min(beyond / (1 + witnesses / 5), 1.0))
+    shape, drift = pareto_shape(proposal), _drift(posterior, result.log_z)
+    return Refined(
+        population, result, importance(proposal), shape, weighed.undefined_share, stuck, drift
+    )
 
 
 def _drift(ratios: NDArray, log_z: float) -> float:

@@ -14,15 +14,17 @@ from numpy.typing import NDArray
 from ..inference import EvidenceError, smc
 from ..inference.adapter import CompiledModel
 from ..inference.batch import in_parallel
+from ..inference.gaussian import DENSE_LIMIT
 from ..inference.modes import admit, far_points, unexplained_modes
 from ..inference.monitor import Monitor, expired, in_time, limited, seconds_left, stream
 from ..inference.moves import Level, halves
 from ..inference.optimization import quick_settings
 from ..inference.population import Population, explore, fit_guide
+from ..inference.proposals import log_weights
 from ..inference.target import Meter, Particles
 from . import trace_checks
 from .annealing import Crossing, annealed_bridge
-from .bridge import Bridge, bridge, importance, log_weights, pareto_shape
+from .bridge import Bridge, bridge, importance, pareto_shape
 from .refine import refine
 from .result import Estimate, Finding, with_error
 from .tempered import MOST_WORK, by_tempering, shortfall_problems, undefined_problems
@@ -91,8 +93,9 @@ def _by_bridging(
     problems += undefined_problems((meter.undefined - undefined) / len(weights))
     estimates = {"trace": result.estimate, "importance": importance(weights)}
     shape = pareto_shape(weights)
-    if result.se > 1.25 * target_se and not monitor.expired:
-        if model.has_gradient and model.dimension > _MOST_AXES_TO_RESAMPLE:
+    lacks_tail = _filled_a_tail(population, result, monitor)
+    if (lacks_tail or result.se > 1.25 * target_se) and not monitor.expired:
+        if model.has_gradient and model.dimension > _MOST_AXES_TO_RESAMPLE and not lacks_tail:
             sides = [particles.points[half] for half in halves(len(particles))]
             crossing = Crossing.tuned(target, [guide.metric for guide in guides], few.points, rng)
             more = annealed_bridge(crossing, sides, target_se, MOST_WORK, rng, monitor, _BATCHES)[0]
@@ -100,7 +103,8 @@ def _by_bridging(
         else:
             refined = refine(population, target_se, MOST_WORK, monitor)
             more, sound = refined.bridge, refined.sound
-        result = more if more.se < result.se or result.crossings < _FEWEST_CROSSINGS else result
+        if lacks_tail or more.se < result.se or result.crossings < _FEWEST_CROSSINGS:
+            result = more
         if not sound and not monitor.expired:
             problems.append(
                 "Further sampling from the trace has not settled on the posterior: it still "
@@ -128,6 +132,17 @@ def _by_bridging(
         idata=idata,
         diagnostics={"overlap": result.overlap, "pareto_shape": shape},
     )
+
+
+def _filled_a_tail(population: Population, plain: Bridge, monitor: Monitor) -> bool:
+    """NUTS, like tempering, seldom reaches the far end of a funnel or of a thin ridge."""
+    if population.target.dimension > DENSE_LIMIT or monitor.expired:
+        return False
+    weighed = population.weigh(3 * len(population.particles))
+    tail = population.missing_tail(weighed, plain.log_z, plain.se)
+    if tail is not None:
+        population.fill(tail, monitor)
+    return tail is not None
 
 
 def _batched(values: NDArray) -> NDArray:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .gaussian import Gaussian, squared_norms
+from .monitor import until_expired
 
 type Objective = Callable[[NDArray], tuple[NDArray, NDArray]]  # points to values and gradients
 
@@ -48,7 +49,7 @@ def climb(
     steps, changes = np.zeros((2, _MEMORY, count, dimension))
     inverses, stretch = np.zeros((_MEMORY, count)), np.ones(count)
     length = 1 / np.maximum(1.0, np.sqrt(squared_norms(gradients) / dimension) / 3)
-    for iteration in range(iterations):
+    for iteration in until_expired(range(iterations)):
         used = min(iteration, _MEMORY)
         direction = _two_loop(gradients, steps[:used], changes[:used], inverses[:used], stretch)
         promise = np.einsum("ij,ij->i", direction, gradients)

@@ -123,6 +123,13 @@ def student(components: Sequence[Gaussian], weights: NDArray | None = None) -> M
     return Mixture(tuple(components), weights / weights.sum(), 10.0 + 3 * len(components[0].mean))
 
 
+def blended(mixtures: Sequence[Mixture]) -> Mixture:
+    """All of them in equal shares, with the heaviest of their tails."""
+    components = tuple(component for mixture in mixtures for component in mixture.components)
+    weights = np.concatenate([mixture.weights for mixture in mixtures]) / len(mixtures)
+    return Mixture(components, weights, min(mixture.freedom for mixture in mixtures))
+
+
 def with_best_tails(mixture: Mixture, points: NDArray) -> Mixture:
     distances = mixture.distances(points[:: max(1, len(points) // 500)])
     options = [replace(mixture, freedom=3 + (mixture.freedom - 3) / 3**k) for k in range(4)]

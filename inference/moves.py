@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 
 from .gaussian import Gaussian, squared_norms
 from .mixture import Mixture
+from .monitor import expired
 from .proposals import Proposal
 from .target import Particles, Target
 
@@ -99,6 +100,17 @@ def halves(count: int) -> tuple[slice, slice]:
     return slice(0, count // 2), slice(count // 2, count)
 
 
+def best_of(
+    options: Particles, log_weights: NDArray, count: int, rng: np.random.Generator
+) -> Particles:
+    """Each of ``count`` chains picks by weight among its own point and some independent draws.
+
+    The chains' points come first. This is an exact move (Andrieu, Doucet and Holenstein 2010).
+    """
+    noisy = np.fmax(log_weights, -np.inf) + rng.gumbel(size=len(log_weights))
+    return options[noisy.reshape(-1, count).argmax(axis=0) * count + np.arange(count)]
+
+
 def _jitter(count: int, spread: float, rng: np.random.Generator) -> NDArray:
     return np.exp(rng.uniform(-spread, spread / 2, count))
 
@@ -140,6 +152,7 @@ class Mover:
     tuning: Tuning
     gradients: bool
     rng: np.random.Generator
+    leapfrogs: int | None = None  # in a trajectory, where the usual quarter turn is too short
 
     def _costs(self) -> dict[str, float]:
         costs = {"independent": 1.0, "local": 1.0, "differential": 1.0, "redraw": 1.0}
@@ -159,7 +172,11 @@ class Mover:
         else:
             proposed = self.target.evaluate(np.concatenate(proposals))
         change = self.level.log_density(proposed) - self.level.log_density(particles)
-        accepted = -self.rng.standard_exponential(len(particles)) < change + np.concatenate(ratios)
+        ratio = np.concatenate(ratios)
+        # A proposal so wild that its own density overflows would otherwise always be accepted.
+        accepted = (-self.rng.standard_exponential(len(particles)) < change + ratio) & (
+            ratio < np.inf
+        )
         moved = particles.updated(accepted, proposed)
         steps = moved.points - particles.points
         jumps = np.concatenate([squared_norms(g.metric.whiten(steps[h])) for h, g in pairs])
@@ -184,6 +201,8 @@ class Mover:
             particles, cost = self.move(particles)
             spent += cost
             height = rank_correlation(start.tilt, particles.tilt)
+            if expired():
+                return particles, height
             if height > wanted and spent < budget:
                 continue
             lost = 1 - np.einsum("ij,ij->j", scaled, _standardised(particles.points))
@@ -239,10 +258,9 @@ class Mover:
         def forces(at: NDArray) -> tuple[Particles, NDArray]:
             return self.target.gradient(at, self.level.beta)
 
-        step = self.tuning.scales["hamiltonian"]
-        end, _, lost = leapfrog(
-            points, forces(points)[1], forces, guide.metric, step, leapfrog_steps(step), self.rng
-        )
+        step, force = self.tuning.scales["hamiltonian"], forces(points)[1]
+        steps = self.leapfrogs or leapfrog_steps(step)
+        end, _, lost = leapfrog(points, force, forces, guide.metric, step, steps, self.rng)
         return end, np.where(self.target.in_order(end.points), lost, -np.inf)
 
 

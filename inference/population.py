@@ -11,18 +11,35 @@ from . import smc
 from .adapter import CompiledModel
 from .batch import in_parallel
 from .gaussian import Gaussian
-from .mixture import fit_mixture
+from .mixture import Mixture, blended, fit_mixture
 from .modes import admit, far_points, unexplained_modes, weigh_strays, with_a_component_redrawn
-from .monitor import Monitor, stream
-from .moves import Guide, Level, Mover, halves
-from .proposals import best_proposal
+from .monitor import Monitor, expired, stream, until_expired
+from .moves import Guide, Level, Mover, best_of, halves
+from .proposals import Guarded, best_proposal, log_weights
+from .tails import Tail, farness, find_tail
 from .target import Meter, Particles, Target
 
 _MOST_STAGES = 3000
 _WORTH_A_THREAD = 1.5e6  # the work of one move, below which threads only wait for the interpreter
 _MOST_FITTED_NUMBERS = 400_000
+_MOST_DRAWN_NUMBERS, _MOST_DRAWN_WORK = 500_000, 2e8  # between looks at the time limit
+MOST_TAILS = 8
+_LEAST_TAIL = 0.001  # of the posterior's mass: a smaller one changes no digit that is reported
+_EVEN_WEIGHTS = np.log(6)  # a tail's near end would show as a larger weight than this
+_OFFERS = 24  # draws for each chain, enough to fill a tail that the proposal now covers
+_OFFERS_AT_ONCE = 8
 _LEAST_SPACING = 4  # moves between states that are handed out as draws
 _AFTER_TEMPERING = 10**6  # the address of the random stream, past those of any stage
+
+
+@dataclass(frozen=True)
+class Weighing:
+    """The log of the unnormalised posterior over the proposal, at two sets of points."""
+
+    at_chains: NDArray  # (chains, states)
+    at_draws: NDArray  # from the proposal
+    heaviest: Particles  # of both sets
+    undefined_share: float  # of the draws, at which the model gave NaN
 
 
 @dataclass
@@ -36,6 +53,7 @@ class Population:
     tempering_work: float
     seeds: list[Gaussian] = field(default_factory=list)  # at the modes that tempering missed
     admitted: float = 0.0  # the share of the particles that moved to them
+    tails: list[Mixture] = field(default_factory=list)  # over those that tempering lost
     history: list[Particles] = field(default_factory=list)
     worth: float = 1.0  # the independent draws in one chain's history
 
@@ -107,6 +125,77 @@ class Population:
             for h in (0, 1)
         ]
         self.mover.tuning.rewards.pop("independent", None)
+        if self.tails:
+            self._guard(blended(self.tails))
+
+    def _guard(self, tail: Mixture) -> None:
+        guides = self.mover.guides
+        self.mover.guides = [replace(x, proposal=Guarded(x.proposal, tail)) for x in guides]
+
+    def explore_harder(self) -> None:
+        """Bring in gradients, and share the work more evenly among the moves."""
+        if self.target.dimension > 2:
+            self.mover.gradients = self.target.model.has_gradient
+            self.mover.tuning.exploration = 0.6
+
+    def weigh(self, draws: int) -> Weighing:
+        """Set each half's history, and this many new draws, against that half's proposal."""
+        target, rng, kept = self.target, self.mover.rng, len(self.particles) // 4 * 2
+        proposals = [guide.proposal for guide in self.mover.guides]
+        at_chains, at_draws, heavy, undefined = [], [], [], target.meter.undefined
+        for half, proposal in zip(halves(len(self.particles)), proposals, strict=True):
+            states = Particles.joined([state[half] for state in self.history])
+            ratios = states.log_density - proposal.log_density(states.points)
+            at_chains.append(ratios.reshape(len(self.history), -1).T)
+            heavy.append((self.history[-1][half], at_chains[-1][:, -1]))
+        largest = max(
+            kept, min(_MOST_DRAWN_NUMBERS / target.dimension, _MOST_DRAWN_WORK / target.cost)
+        )
+        batches = int(np.ceil(draws / largest))
+        for _ in range(batches):
+            for proposal in proposals:
+                drawn = target.evaluate(proposal.draw(-(-draws // batches), rng))
+                at_draws.append(log_weights(drawn, proposal))
+                top = np.argsort(-at_draws[-1])[:kept]
+                heavy.append((drawn[top], at_draws[-1][top]))
+            if expired():
+                break
+        candidates, weights = zip(*heavy, strict=True)
+        top = rng.permutation(np.argsort(-np.concatenate(weights))[:kept])
+        ratios = np.concatenate(at_draws)
+        share = (target.meter.undefined - undefined) / len(ratios)
+        return Weighing(np.vstack(at_chains), ratios, Particles.joined(candidates)[top], share)
+
+    def missing_tail(self, weighed: Weighing, log_z: float, se: float) -> Tail | None:
+        """A tail that the chains lack, if its mass matters beside the error of ``log_z``."""
+        tolerance = max(_LEAST_TAIL, se / 4)
+        if not self.tails and weighed.at_draws.max() < log_z + _EVEN_WEIGHTS:
+            return None
+        held = farness(weighed.at_chains - log_z).mean(axis=1)
+        explained = float(held.mean() + held.std() / np.sqrt(len(held)))
+        tail = find_tail(self.mover, weighed.heaviest, log_z, explained + tolerance / 3)
+        missing = tail.mass - tail.se > explained + tolerance
+        return tail._replace(mass=tail.mass - float(held.mean())) if missing else None
+
+    def fill(self, tail: Tail, monitor: Monitor) -> None:
+        """Give a tail its share of the chains, and fit the proposals to it too."""
+        self.tails.append(tail.mixture)
+        self._guard(tail.mixture)
+        self._offer(2 * _OFFERS)
+        self.advance(4, monitor)
+        self.refit(thorough=True)
+        self._offer(_OFFERS)
+        self.settle(monitor, 2)
+
+    def _offer(self, each: int) -> None:
+        """Let each chain choose among its point and ``each`` draws from its proposal."""
+        parts, rng = [self.particles[half] for half in halves(len(self.particles))], self.mover.rng
+        for _ in until_expired(range(each // _OFFERS_AT_ONCE)):
+            for h, (own, guide) in enumerate(zip(parts, self.mover.guides, strict=True)):
+                drawn = self.target.evaluate(guide.proposal.draw(_OFFERS_AT_ONCE * len(own), rng))
+                options = Particles.joined([own, drawn])
+                parts[h] = best_of(options, log_weights(options, guide.proposal), len(own), rng)
+        self.particles = Particles.joined(parts)
 
     def draws(self, count: int) -> NDArray:
         """At least ``count`` points, from a copy of the chains if these have to move on."""

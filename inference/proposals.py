@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from .adapter import Block
 from .gaussian import DENSE_LIMIT, Gaussian
 from .mixture import Mixture, fit_mixture
+from .target import Particles
 from .triangular import BentProposal, fit_triangular
 from .warp import fit_warped
 
@@ -24,6 +25,12 @@ class Proposal(Protocol):
     def log_density(self, points: NDArray) -> NDArray: ...
 
     def draw(self, count: int, rng: np.random.Generator) -> NDArray: ...
+
+
+def log_weights(drawn: Particles, proposal: Proposal) -> NDArray:
+    """A draw so wild that it overflows has no weight."""
+    ratios = drawn.log_density - proposal.log_density(drawn.points)
+    return np.where(ratios < np.inf, ratios, -np.inf)
 
 
 @dataclass(frozen=True)

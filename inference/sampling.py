@@ -15,10 +15,12 @@ from .batch import checked
 from .collapsed import collapsed
 from .draws import exact_chains, to_datatree
 from .errors import EvidenceError
+from .mixture import log_sum_exp
 from .modes import typical_log_z
 from .monitor import Monitor, Seed, entropy_of, monitored
-from .population import Population, chains_of, explore, independent_runs
+from .population import MOST_TAILS, Population, chains_of, explore, independent_runs
 
+_TAIL_ERROR = 0.01  # about that of the share of a thousand draws beyond a quantile
 _UNEQUAL = 3.0  # in log mass; the rough measure used here scatters by about 1
 
 
@@ -112,6 +114,13 @@ def _settled(
         population.settle(monitor, 4)
         population.advance(4, monitor)
         population.refit(thorough=True)
+    for _ in range(MOST_TAILS):
+        weighed = population.weigh(6 * len(population.particles))
+        log_z = float(log_sum_exp(weighed.at_draws) - np.log(len(weighed.at_draws)))
+        if (tail := population.missing_tail(weighed, log_z, _TAIL_ERROR)) is None:
+            break
+        population.fill(tail, monitor)
+        population.advance(4, monitor)
     population.particles = population.mover.decorrelate(
         population.particles, 0.1, settings.most_moves
     )[0]

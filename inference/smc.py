@@ -23,7 +23,7 @@ from .errors import EvidenceError
 from .gaussian import Gaussian, fit_gaussian, fit_gaussian_with_scores
 from .labels import Labels, find_labels
 from .mixture import fit_mixture, log_sum_exp, student, with_best_tails
-from .monitor import stream
+from .monitor import expired, stream
 from .moves import Guide, Level, Mover, Tuning, halves
 from .target import Meter, Particles, Target
 
@@ -113,7 +113,7 @@ def start(
     parts, drawn = [first[np.isfinite(first.log_density)]], len(first)
     most = max(20 * drawn, _SEARCH_WORK / (target.cost + 200 * model.dimension))
     while (found := sum(map(len, parts))) < settings.particles // 2 and drawn < most:
-        if found >= 20 + 4 * model.dimension and drawn > 50 * len(first):
+        if (found and expired()) or (found >= 20 + 4 * model.dimension and drawn > 50 * len(first)):
             break
         more = target.draw(min(drawn, 2**21 // model.dimension + 1), rng)
         parts.append(more[np.isfinite(more.log_density)])
@@ -277,25 +277,31 @@ def _refolded(state: State, rng: np.random.Generator) -> State:
 
 
 def _recentred(model: CompiledModel, state: State, meter: Meter, rng: np.random.Generator) -> State:
-    """Slide each hierarchical variable's centring towards where the particles look independent."""
+    """Slide each hierarchical variable's centring to where a Gaussian fits the particles best."""
     if not state.centring:
         return state
     old = model.recentred(state.centring)
-    sample = state.particles.points[:: max(1, len(state.particles) // 250)]
+    sample = state.particles.points[
+        :: max(1, len(state.particles) // max(250, 5 * model.dimension))
+    ]
     values = old.free_values(sample)
 
     def entropy(centring: dict[str, float]) -> float:
         trial = model.recentred(centring)
         points = trial.points_of(values, rng)
-        columns = np.r_[tuple(model.blocks[name].columns for name in centring)]
-        total = np.log(points[:, columns].std(axis=0)).sum() + trial.log_jacobian(points).mean()
+        total = np.log(points.std(axis=0)).sum() + trial.log_jacobian(points).mean()
+        if 4 * model.dimension < len(points):
+            total += np.linalg.slogdet(np.atleast_2d(np.corrcoef(points.T)))[1] / 2
         return float(total) if np.isfinite(total) else np.inf
 
     centring, best = state.centring, entropy(state.centring)
     for name, now in state.centring.items():
-        for c in (now + 0.25, now - 0.25):
-            if 0 <= c <= 1 and (value := entropy(centring | {name: c})) < best - 0.05:
+        for step in (0.25, -0.25):
+            while 0 <= (c := centring[name] + step) <= 1:
+                if not (value := entropy(centring | {name: c})) < best - 0.05:
+                    break
                 centring, best = centring | {name: c}, value
+            if centring[name] != now:
                 break
     if centring == state.centring:
         return state

@@ -18,6 +18,7 @@ from .warp import WarpedMixture
 _MOST_PARENTS = 3
 _SIGNIFICANCE = 4.0
 _REACH = 6.0  # in standard deviations, past which a trend is not carried
+_FURTHEST = 100.0  # the same for a parabola
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,9 @@ class _Bend:
 def _features(x: NDArray, parents: NDArray, linear: NDArray) -> tuple[NDArray, NDArray]:
     """The rows from which the shift is made, and those for the log width."""
     u = _REACH * np.tanh(x[parents] / _REACH)
-    products = [a * b for a, b in combinations_with_replacement(x[parents], 2)]
+    # Along a chain of bends, unbounded squares of squares would leave a draw no digits.
+    near = x[parents].clip(-_FURTHEST, _FURTHEST)
+    products = [a * b for a, b in combinations_with_replacement(near, 2)]
     one = np.ones(len(linear))
     shift = np.vstack([one, x[parents], *products, u**3, linear, linear * u])
     return shift, np.vstack([one, u, np.sqrt(1 + u**2)])
