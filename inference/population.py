@@ -206,7 +206,8 @@ class Population:
         states = self.history[::-spacing] if spacing >= _LEAST_SPACING else []
         while len(states) * len(self.particles) < count:
             last = states[-1] if states else self.particles
-            states.append(mover.decorrelate(last, 0.3, self.state.settings.most_moves)[0])
+            moves = self.state.settings.most_moves
+            states.append(last if expired() else mover.decorrelate(last, 0.3, moves)[0])
         return np.vstack([state.points for state in states])
 
 

@@ -170,8 +170,9 @@ def test_a_checkpoint_keeps_only_whole_jobs(clock):
     models, kept = (student(2), student(3)), {}
     fits = [log_evidence(model, target_se=0.1, **SEED) for model in models]
     options = {"sizes": [1, 2, 3], "target_se": 0.2, **SEED}
-    used, whole = spent(clock, lambda: evidence.accumulate(*fits, **options))
-    part = evidence.accumulate(*fits, checkpoint=kept, time_limit=used / 2, **options)
+    whole = evidence.accumulate(*fits, **options)
+    used, _ = spent(clock, lambda: evidence.accumulate(*fits, **options | {"sizes": [1, 2]}))
+    part = evidence.accumulate(*fits, checkpoint=kept, time_limit=used, **options)
     assert 0 < len(kept) < 6 and part.table["reliable"].tolist()[::2] == [True, False]
     resumed = evidence.accumulate(*fits, checkpoint=kept, **options)
     pd.testing.assert_frame_equal(resumed.table, whole.table)
