@@ -23,7 +23,7 @@ from bayeszoo.case_studies.saturn.restoration import (
 from bayeszoo.case_studies.saturn.richardson_lucy import classic_restoration, close_fit
 from bayeszoo.case_studies.toolkit import run_study
 from bayeszoo.evidence import log_evidence
-from bayeszoo.evidence.matrix_free import LargeFit
+from bayeszoo.evidence.methods.matrix_free import LargeFit
 from bayeszoo.inference.adapter import compile_graph, read_model
 from bayeszoo.inference.monitor import Monitor
 from bayeszoo.inference.richardson_lucy import richardson_lucy

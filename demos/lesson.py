@@ -17,13 +17,13 @@ from matplotlib.figure import Figure
 
 from ..case_studies.toolkit.plots import STYLE
 from ..evidence.api import evidence_of
-from ..evidence.refine import refine
+from ..evidence.methods.refine import refine
 from ..evidence.result import Evidence, Finding, Verdict
 from ..inference.adapter import CompiledModel, read_model
-from ..inference.collapsed import collapsed
 from ..inference.monitor import Monitor, monitored
-from ..inference.population import chains_of, explore
-from ..inference.smc import Settings
+from ..inference.smc.population import chains_of, explore
+from ..inference.smc.tempering import Settings
+from ..inference.structure.collapsed import collapsed
 
 # The reports' style, with type and lines that carry to the back of a lecture room.
 PROJECTOR: dict[Any, Any] = STYLE | {

@@ -1,17 +1,17 @@
 """Log evidences and Bayes factors for any PyMC model, each with an error and a verdict."""
 
 from ..inference import EvidenceError
-from .accumulation import Accumulation, accumulate
 from .api import log_evidence
-from .averaging import Inclusion, average_parameters, average_predictions, inclusion_factors
-from .calibration import Calibration, calibrate
-from .comparison import Comparison, compare
-from .cross_validation import CrossValidation, leave_one_out
-from .density_ratio import savage_dickey
-from .hypotheses import hypothesis
+from .families.comparison import Comparison, compare
 from .ratio import BayesFactor, bayes_factor
+from .referee.accumulation import Accumulation, accumulate
+from .referee.averaging import Inclusion, average_parameters, average_predictions, inclusion_factors
+from .referee.calibration import Calibration, calibrate
+from .referee.cross_validation import CrossValidation, leave_one_out
+from .referee.density_ratio import savage_dickey
+from .referee.hypotheses import hypothesis
+from .referee.sensitivity import Sensitivity, prior_sensitivity
 from .result import Estimate, Evidence, Split, load
-from .sensitivity import Sensitivity, prior_sensitivity
 
 __all__ = [
     "Accumulation",

@@ -19,21 +19,21 @@ from ..inference.adapter import (
     examine,
     read_model,
 )
-from ..inference.adapter.charts import is_discrete
-from ..inference.ascent import LARGE, is_large
+from ..inference.adapter.distributions.charts import is_discrete
 from ..inference.batch import checked, distrust, single_threaded_blas
 from ..inference.draws import exact_chains, posterior_values, to_datatree
+from ..inference.large.ascent import LARGE, is_large
 from ..inference.monitor import Monitor, Seed, entropy_of, monitored, time_limited
-from ..inference.optimization import maximise
-from ..inference.smc import NoSupportError
-from .laplace import by_laplace
-from .matrix_free import by_matrix_free_laplace
-from .nested import by_nesting
-from .prior_mass import integrate_exactly, prior_mass
+from ..inference.optimisation.optimum import maximise
+from ..inference.smc.tempering import NoSupportError
+from .methods.laplace import by_laplace
+from .methods.matrix_free import by_matrix_free_laplace
+from .methods.nested import by_nesting
+from .methods.prior_mass import integrate_exactly, prior_mass
+from .methods.sandwich import by_laplace_or_sandwich, by_sandwich
+from .methods.tempered import by_tempering
+from .methods.trace import from_trace
 from .result import Basis, Estimate, Evidence, Finding, Split
-from .sandwich import by_laplace_or_sandwich, by_sandwich
-from .tempered import by_tempering
-from .trace import from_trace
 
 type Method = Literal["auto", "smc", "laplace", "bridge", "nested"]
 type Estimator = Callable[[CompiledModel, float, list[int], Monitor], Finding]

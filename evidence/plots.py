@@ -6,7 +6,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 if TYPE_CHECKING:
-    from .comparison import Comparison
+    from .families.comparison import Comparison
     from .result import Evidence
 
 

@@ -1,9 +1,9 @@
 """Any ``pm.Model`` in; draws or an optimum out."""
 
-from .em_algorithm import EMResult, em
 from .errors import EvidenceError
-from .gibbs_sampler import ConvergenceWarning, Gibbs, gibbs
-from .optimization import Optimum, optimize
+from .expectation_maximisation.algorithm import EMResult, em
+from .gibbs_sampling.sampler import ConvergenceWarning, Gibbs, gibbs
+from .optimisation.optimum import Optimum, optimize
 from .sampling import sample
 
 __all__ = [

@@ -9,16 +9,16 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from . import smc
 from .adapter import CompiledModel, audit, check_backend, compile_graph, examine, read_model
 from .batch import checked
-from .collapsed import collapsed
 from .draws import exact_chains, to_datatree
 from .errors import EvidenceError
-from .mixture import log_sum_exp
-from .modes import typical_log_z
 from .monitor import Monitor, Seed, entropy_of, monitored
-from .population import MOST_TAILS, Population, chains_of, explore, independent_runs
+from .proposals.mixture import log_sum_exp
+from .smc import tempering
+from .smc.modes import typical_log_z
+from .smc.population import MOST_TAILS, Population, chains_of, explore, independent_runs
+from .structure.collapsed import collapsed
 
 _TAIL_ERROR = 0.01  # about that of the share of a thousand draws beyond a quantile
 _UNEQUAL = 3.0  # in log mass; the rough measure used here scatters by about 1
@@ -85,7 +85,7 @@ def _populations(
     """Independent runs. If they hold unequal mass, larger ones follow that know all their modes."""
     earlier: list[Population] = []
     for effort in range(3):
-        settings = smc.Settings.for_model(model, effort)
+        settings = tempering.Settings.for_model(model, effort)
         run = partial(_settled, model, settings, [*entropy, effort], monitor, earlier)
         runs = independent_runs(model, settings, run, max(chains, 2))
         masses = [typical_log_z(x.particles, x.mover.guides[0].mixture) for x in runs]
@@ -102,7 +102,7 @@ def _populations(
 
 def _settled(
     model: CompiledModel,
-    settings: smc.Settings,
+    settings: tempering.Settings,
     entropy: list[int],
     monitor: Monitor,
     earlier: list[Population],

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .adapter import CompiledModel, Terms
-from .labels import Labels
+from .structure.labels import Labels
 
 
 @dataclass(frozen=True)

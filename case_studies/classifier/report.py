@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 
 from ...evidence import BayesFactor, Evidence
-from ...evidence.class_scores import FOLDS
+from ...evidence.referee.class_scores import FOLDS
 from ..toolkit import (
     COLOURS,
     FitCheck,

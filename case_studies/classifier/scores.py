@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 from scipy.special import logsumexp
 
-from ...evidence.class_scores import quantile_groups
+from ...evidence.referee.class_scores import quantile_groups
 from ...models.classifiers import Attribute, design
 from ..toolkit import row_log_likelihoods
 

@@ -12,7 +12,7 @@ from scipy import stats
 from ...data import InputError
 from ...data.classes import Rows, choose_columns, read_rows
 from ...evidence import Evidence, bayes_factor, log_evidence
-from ...evidence.class_scores import FOLDS, folds
+from ...evidence.referee.class_scores import FOLDS, folds
 from ...inference import gibbs
 from ...models.classifiers import Attribute, logistic, naive_bayes
 from ...models.classifiers_simulator import ROWS, patients

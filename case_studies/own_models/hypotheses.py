@@ -10,8 +10,8 @@ import pymc as pm
 
 from ...data import InputError
 from ...evidence import Evidence, EvidenceError, hypothesis
-from ...evidence.hypotheses import condition_of
 from ...evidence.plots import plot_estimates
+from ...evidence.referee.hypotheses import condition_of
 from ...evidence.remote import run_all
 from ...inference.adapter import ModelGraph
 from ..toolkit import COLOURS, Report, Run, new_figure, strength_of, with_error

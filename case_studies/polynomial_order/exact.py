@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ...data import Series
-from ...evidence.linear_model import Projection
+from ...evidence.methods.linear_model import Projection
 from ...models import polynomial_simulator as simulator
 from ...models.polynomial import legendre_basis
 

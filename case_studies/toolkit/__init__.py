@@ -5,9 +5,9 @@ returns. ``runner.py`` turns the two into a folder.
 """
 
 from ...data.row_checks import at_most, first_bad_row, whole_numbers
-from ...evidence.model_check import check_model
 from ...evidence.ratio import preference, strength_of
-from ...evidence.residuals import (
+from ...evidence.referee.model_check import check_model
+from ...evidence.referee.residuals import (
     FitCheck,
     check_counts,
     check_measurements,

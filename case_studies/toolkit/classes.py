@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ...evidence.class_scores import calibration, class_scores, quantile_groups
-from ...evidence.residuals import FitCheck, check_residuals
+from ...evidence.referee.class_scores import calibration, class_scores, quantile_groups
+from ...evidence.referee.residuals import FitCheck, check_residuals
 from .plots import COLOURS, axis_label, new_figure
 from .report import Report
 

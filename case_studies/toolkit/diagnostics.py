@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from ...evidence.residuals import THRESHOLD
+from ...evidence.referee.residuals import THRESHOLD
 from .report import Report
 from .run import Run
 

@@ -5,8 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from ...evidence import Evidence
-from ...evidence.model_check import MOST_POINTS, check_model
-from ...evidence.residuals import FitCheck, check_counts, check_measurements, deviance_residuals
+from ...evidence.referee.model_check import MOST_POINTS, check_model
+from ...evidence.referee.residuals import (
+    FitCheck,
+    check_counts,
+    check_measurements,
+    deviance_residuals,
+)
 
 
 def check_curve(

@@ -8,7 +8,7 @@ import pandas as pd
 import pymc as pm
 from matplotlib.figure import Figure
 
-from ...evidence.residuals import FitCheck
+from ...evidence.referee.residuals import FitCheck
 
 type Rows = pd.DataFrame | Mapping[str, Any] | list[dict[str, Any]]
 """A frame, a dict of its columns, or a list with a dict for each row."""

@@ -15,8 +15,8 @@ from pytensor.tensor.exceptions import NotScalarConstantError
 
 from ..batch import Program, simplify
 from ..errors import EvidenceError
-from . import charts
 from .compiled import CompiledModel
+from .distributions import charts
 from .graph import ModelGraph
 from .structure import Sizes, Structure, depends
 from .summation import MOST_VALUES, Summed, finite_support

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ..batch import CheckedFunction, Program
 from ..batch.jax_backend import through_jax
-from .charts import is_discrete
+from .distributions.charts import is_discrete
 from .graph import ModelGraph
 from .structure import Structure
 

@@ -21,10 +21,10 @@ from pytensor.graph import ancestors
 from ...declare import Interval
 from ..batch import CheckedFunction, Program, simplify
 from ..errors import EvidenceError
-from . import charts
 from .audit import audit
 from .build import compile_graph
-from .factors import Factors, factors_of, is_smooth
+from .distributions import charts
+from .distributions.factors import Factors, factors_of, is_smooth
 from .graph import ModelGraph, replaced
 from .structure import Structure, depends
 from .summation import finite_support

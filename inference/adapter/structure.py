@@ -20,8 +20,8 @@ import pytensor.tensor as pt
 from pytensor.graph import ancestors
 
 from ..batch import Program, simplify
-from . import charts
-from .densities import pointwise_densities, without_overflow
+from .distributions import charts
+from .distributions.densities import pointwise_densities, without_overflow
 from .graph import ModelGraph, replaced
 from .summation import Summed, tables
 

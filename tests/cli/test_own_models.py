@@ -318,9 +318,9 @@ def test_calibration_and_accumulation_carry_on_after_an_interruption(monkeypatch
 
     whole = compare("whole", *words, "--seed", "2")["answer"]
     shutil.rmtree(os.environ["BAYESZOO_CACHE"])
-    monkeypatch.setattr("bayeszoo.evidence.calibration.refit", counted)
+    monkeypatch.setattr("bayeszoo.evidence.referee.calibration.refit", counted)
     assert main(["compare", "mine.py", *words, "--seed", "2"]) == 130
-    monkeypatch.setattr("bayeszoo.evidence.accumulation.refit", counted)
+    monkeypatch.setattr("bayeszoo.evidence.referee.accumulation.refit", counted)
     assert compare("resumed", *words, "--seed", "2")["answer"] == whole
     assert len(calls) == stop_at + 20  # the second ten simulations, with two models each
     compare("other weights", *words, "--seed", "2", "--prior", "2,1")

@@ -6,7 +6,8 @@ import pytensor.tensor as pt
 import pytest
 from bayeszoo.declare import observed_between
 from bayeszoo.evidence import log_evidence, prior_sensitivity
-from bayeszoo.inference.adapter import compile_graph, read_model, stable
+from bayeszoo.inference.adapter import compile_graph, read_model
+from bayeszoo.inference.adapter.distributions import stable
 from checks import assert_right
 from scipy import special, stats
 

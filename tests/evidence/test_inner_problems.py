@@ -7,17 +7,10 @@ import pymc as pm
 import pytest
 import xarray as xr
 from bayeszoo import evidence
-from bayeszoo.evidence import (
-    Estimate,
-    calibration,
-    density_ratio,
-    log_evidence,
-    nested,
-    sandwich,
-    sensitivity,
-    trace,
-)
-from bayeszoo.evidence.refine import Refined
+from bayeszoo.evidence import Estimate, log_evidence
+from bayeszoo.evidence.methods import nested, sandwich, trace
+from bayeszoo.evidence.methods.refine import Refined
+from bayeszoo.evidence.referee import calibration, density_ratio, sensitivity
 
 Y = np.array([0.3, 1.9, 1.1, 0.6])
 SEED = {"random_seed": 0}

@@ -5,11 +5,11 @@ import pymc as pm
 import pytest
 from bayeszoo.evidence import log_evidence
 from bayeszoo.evidence.api import evidence_of
-from bayeszoo.evidence.bridge import bridge, pareto_shape
-from bayeszoo.evidence.tempered import by_tempering
+from bayeszoo.evidence.methods.bridge import bridge, pareto_shape
+from bayeszoo.evidence.methods.tempered import by_tempering
 from bayeszoo.inference.adapter import read_model
 from bayeszoo.inference.monitor import monitored
-from bayeszoo.inference.smc import Settings
+from bayeszoo.inference.smc.tempering import Settings
 from checks import assert_right
 from reference import kinds, suite
 from scipy import stats

@@ -1,10 +1,11 @@
 import numpy as np
 import pymc as pm
 import pytest
-from bayeszoo.inference import EvidenceError, optimize, sample, smc
+from bayeszoo.inference import EvidenceError, optimize, sample
 from bayeszoo.inference.adapter import compile_graph, read_model
-from bayeszoo.inference.mixture import fit_mixture
-from bayeszoo.inference.proposals import best_proposal
+from bayeszoo.inference.proposals.choice import best_proposal
+from bayeszoo.inference.proposals.mixture import fit_mixture
+from bayeszoo.inference.smc import tempering
 from bayeszoo.inference.target import Meter
 from reference import kinds, suite
 from scipy import stats
@@ -47,10 +48,13 @@ def test_summed_variables_come_back_with_their_posterior():
 
 def test_a_saved_state_carries_on_to_the_same_numbers(tmp_path):
     model = compile_graph(read_model(kinds.mixture()[0]))
-    state = smc.step(model, smc.start(model, smc.Settings.for_model(model), [1], Meter()), Meter())
+    state = tempering.step(
+        model, tempering.start(model, tempering.Settings.for_model(model), [1], Meter()), Meter()
+    )
     state.save(tmp_path / "state.npz")
     direct, resumed = (
-        smc.step(model, x, Meter()) for x in (state, smc.State.load(tmp_path / "state.npz"))
+        tempering.step(model, x, Meter())
+        for x in (state, tempering.State.load(tmp_path / "state.npz"))
     )
     assert state.beta < 1 and direct.log_z == resumed.log_z
     np.testing.assert_array_equal(direct.particles.points, resumed.particles.points)

@@ -3,9 +3,9 @@ import itertools
 import numpy as np
 import pytensor.tensor as pt
 import pytest
-from bayeszoo.case_studies.toolkit.terms import NUMPY_MODE
 from bayeszoo.evidence import EvidenceError, log_evidence
 from bayeszoo.inference.adapter import compile_graph, read_model
+from bayeszoo.inference.adapter.uncompiled import NUMPY_MODE
 from bayeszoo.inference.richardson_lucy import richardson_lucy
 from bayeszoo.models import lensing
 from bayeszoo.models.abell_simulator import SimulatedCluster

@@ -10,7 +10,7 @@ from bayeszoo.data.catalogues import read_catalogue
 from bayeszoo.evidence import log_evidence
 from bayeszoo.inference.adapter import compile_graph, read_model
 from bayeszoo.inference.adapter.large import starting_point
-from bayeszoo.inference.scans import Scans
+from bayeszoo.inference.large.scans import Scans
 from bayeszoo.models.abell import Grid, Shapes, free_form
 from bayeszoo.models.abell_simulator import REDSHIFT, SimulatedCluster
 from bayeszoo.models.lensing import Lens

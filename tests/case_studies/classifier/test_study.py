@@ -9,7 +9,7 @@ from bayeszoo.case_studies.classifier.report import add_predictions
 from bayeszoo.case_studies.toolkit import Report, check_classes, posterior_draws, run_study
 from bayeszoo.data import InputError, read_table
 from bayeszoo.data.classes import choose_columns, read_rows
-from bayeszoo.evidence import class_scores
+from bayeszoo.evidence.referee import class_scores
 from bayeszoo.inference import gibbs
 from bayeszoo.models.classifiers import Attribute, design, naive_bayes
 from bayeszoo.models.classifiers_simulator import patients

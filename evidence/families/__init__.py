@@ -1,0 +1,1 @@
+"""Many models at once. Start at ``comparison.py``."""

@@ -1,0 +1,138 @@
+"""From one run's particles to its evidence: bridge in rounds, until the error is small enough.
+
+Each round lengthens the chains, and may refit the proposals to the round before. Only the last
+round's draws are used, and never with a proposal that was fitted to their own half. A round
+that is precise enough is kept only if a search finds no tail that it lacks.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...inference.monitor import Monitor
+from ...inference.smc.moves import halves
+from ...inference.smc.population import MOST_TAILS, Population, Weighing
+from ..result import Estimate
+from .annealing import Crossing, annealed_bridge
+from .bridge import Bridge, bridge, importance, pareto_shape
+
+_MOST_STORED_NUMBERS = 8_000_000
+_MOST_DRAWS = 2_000_000
+# Below the optimum of 1, the bridge leans on the proposal's draws, which are exact, and not on the
+# chains, which fill the tails last.
+_TRUST = 0.15
+# Where no proposal fits well, the posterior has narrow parts that chains take long to fill.
+_GOOD_OVERLAP, _LONG_CHAINS = 0.68, 32
+_POOR_OVERLAP = 0.08
+_FEWEST_CROSSINGS = 50
+
+
+@dataclass(frozen=True)
+class Refined:
+    population: Population
+    bridge: Bridge
+    importance: Estimate
+    pareto_shape: float
+    undefined_share: float  # of the proposal's draws, at which the model gave NaN
+    stuck: NDArray  # the chains that stayed where the proposal never came
+    drift: float  # between early and late states of the chains, in standard errors
+
+    @property
+    def missed(self) -> bool:
+        """Importance sampling needs no particles. Well above the bridge, it has found more mass."""
+        excess = self.importance.log_z - self.bridge.log_z
+        return excess > min(1.5, 0.05 + 4 * float(np.hypot(self.importance.se, self.bridge.se)))
+
+    @property
+    def sound(self) -> bool:
+        return self.bridge.crossings >= _FEWEST_CROSSINGS and self.drift < 4 and not self.missed
+
+
+def refine(population: Population, wanted: float, budget: float, monitor: Monitor) -> Refined:
+    """Work towards a standard error of ``wanted``, spending at most about ``budget``."""
+    target, meter = population.target, population.target.meter
+    count, limit = len(population.particles), meter.work + budget
+    longest = max(4, _MOST_STORED_NUMBERS // (count * target.dimension))
+    states, rounds, can_anneal = 2, 0, target.dimension > 2
+    population.settle(monitor)
+    while True:
+        before = meter.work
+        thinning = -(-states // longest)
+        population.advance(states // thinning, monitor, thinning)
+        # Proposal draws cost one evaluation each, where a state may cost a whole trajectory.
+        draws = int(np.clip(1.5 * (meter.work - before) / target.cost, 0, _MOST_DRAWS))
+        weighed = population.weigh(draws)
+        result = _bridged(population, weighed)
+        affordable = (limit - meter.work) / (meter.work - before)  # as a multiple of this round
+        shortfall = (result.bridge.se / wanted) ** 2
+        monitor.report("Bridging", min(1.0, 1 / max(shortfall, 1e-9)))
+        rounds += 1
+        if monitor.expired or (rounds > 3 and result.bridge.crossings < 10):
+            return result
+        awkward = result.bridge.overlap < _GOOD_OVERLAP and not target.model.calls_python
+        brief = awkward and states < _LONG_CHAINS
+        if (shortfall <= 1 and result.sound and not brief) or not affordable >= 1:
+            tail = population.missing_tail(weighed, result.bridge.log_z, result.bridge.se)
+            if tail is None:
+                return result
+            if len(population.tails) == MOST_TAILS or not affordable >= 1 or monitor.expired:
+                # The other run may lack the same tail, so it must survive their averaging.
+                return replace(result, bridge=result.bridge.widened(np.sqrt(2) * tail.mass))
+            population.fill(tail, monitor)
+            continue
+        if awkward:
+            population.explore_harder()
+        poor = result.bridge.overlap < _POOR_OVERLAP and shortfall > 10
+        if poor and rounds > 1 and can_anneal and target.model.has_gradient:
+            annealed = _annealed(result, wanted, (limit - meter.work) / 2, monitor)
+            if annealed.bridge.se < 2 * wanted and annealed.sound:
+                return annealed
+            can_anneal, affordable = False, max(1.0, affordable / 2)
+        growth = 4 if brief else np.clip(1.2 * shortfall, 1.5, 4)
+        states = int(np.ceil(states * min(growth, affordable)))
+        strays = result.stuck.mean() > 0.002
+        if strays:
+            population.review(result.stuck, result.bridge.log_z)
+        if result.bridge.overlap < 0.9 or strays or not result.sound:
+            population.refit(thorough=shortfall > 2 or awkward)
+            population.settle(monitor, states // 8)
+
+
+def _bridged(population: Population, weighed: Weighing) -> Refined:
+    posterior, proposal = weighed.at_chains, weighed.at_draws
+    result = bridge(posterior, proposal, trust=_TRUST)
+    # A chain that outweighs nearly every draw at all of its states has not moved. It may be in a
+    # minor mode where tempering left it, so the share of such chains says nothing about its mass.
+    stuck = posterior.min(axis=1) > np.partition(proposal, -3)[-3]
+    result = result.widened(-np.sqrt(2) * np.log1p(-min(stuck.mean(), 0.99)))
+    shape, drift = pareto_shape(proposal), _drift(posterior, result.log_z)
+    return Refined(
+        population, result, importance(proposal), shape, weighed.undefined_share, stuck, drift
+    )
+
+
+def _drift(ratios: NDArray, log_z: float) -> float:
+    """Chains that have reached the posterior give the same terms early and late."""
+    if ratios.shape[1] < 2:
+        return 0.0
+    terms = 1 / (1 + np.exp(ratios - log_z))
+    middle = ratios.shape[1] // 2
+    change = terms[:, middle:].mean(axis=1) - terms[:, :middle].mean(axis=1)
+    return float(abs(change.mean()) / (change.std() / np.sqrt(len(change)) + 1e-4 * terms.mean()))
+
+
+def _annealed(plain: Refined, wanted: float, budget: float, monitor: Monitor) -> Refined:
+    population = plain.population
+    mover, points = population.mover, population.particles.points
+    if not mover.gradients:
+        mover.gradients = True
+        population.refit()
+    references = [guide.metric for guide in mover.guides]
+    crossing = Crossing.tuned(population.target, references, points, mover.rng)
+    sides = [points[half] for half in halves(len(points))]
+    result, forward = annealed_bridge(crossing, sides, wanted, budget, mover.rng, monitor)
+    shape = pareto_shape(forward)
+    return Refined(
+        population, result, importance(forward), shape, plain.undefined_share, plain.stuck, 0.0
+    )

@@ -1,0 +1,233 @@
+"""The evidence of a large model whose posterior is not Gaussian, squeezed between two bounds.
+
+Hamiltonian chains first find the posterior, scales included. Annealing from a Gaussian to it then
+gives a log Z that is too low on average, and annealing back from its draws one that is too high
+(Grosse, Ghahramani and Adams 2015). Where the two sets of weights overlap they are bridged. Where
+they do not, the estimate is midway, and two standard errors reach either bound.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...inference.adapter import CompiledModel
+from ...inference.batch import in_parallel
+from ...inference.large.ascent import ascend, rebalanced
+from ...inference.large.curvature import Expansion
+from ...inference.large.hamiltonian import EXACT_UP_TO, Chains, restarted, warmed_up
+from ...inference.monitor import Monitor, stream
+from ...inference.smc.moves import leapfrog_steps
+from ..result import Estimate, Finding, with_error
+from .annealing import ladder_of
+from .bridge import bridge
+from .matrix_free import KEPT_NUMBERS, RIVAL_PEAK, LargeFit, laplace_at_peak, rival_of
+
+_WORK = 4e9  # passes over elements, for the draws and again for the annealing
+_FEWEST_DRAWS, _MOST_DRAWS, _FEWEST_RUNGS = 24, 100, 32
+_EASY_CLIMB = 3000  # nats, which the chains' own warm-up makes up
+# In the log of a scale, for a tight and a loose target. Its cost to log Z goes into the error.
+_NEGLIGIBLE_DRIFT = 0.1, 0.2
+
+
+def by_laplace_or_sandwich(
+    model: CompiledModel, target_se: float, entropy: list[int], monitor: Monitor
+) -> Finding:
+    """Laplace's method, and sampling if that finds the posterior not to be Gaussian."""
+    fit = LargeFit.begun(model, stream(entropy, 0, 7), monitor)
+    laplace = laplace_at_peak(fit, target_se, monitor)
+    if laplace.diagnostics["gaussian"] or monitor.expired:
+        return laplace
+    found = _sandwich(fit, target_se, monitor)
+    found.estimates = laplace.estimates | found.estimates
+    # Sampling answers Laplace's doubts about the shape, but not what it found to be missing.
+    if RIVAL_PEAK in laplace.problems and RIVAL_PEAK not in found.problems:
+        found.problems.append(RIVAL_PEAK)
+    floor = laplace.estimates["lower bound"]
+    below = found.estimate.log_z < floor.log_z - 1 and found.estimate.distance(floor) > 4
+    if below and laplace.estimate.se < np.inf:
+        found.problems.append(
+            f"Laplace's method shows that log Z is at least {with_error(*floor)}, so the chains "
+            "have missed the peak that it found. Use method='smc'."
+        )
+    # Where the expansion is nearly exact, its next term beats what annealing can afford.
+    second = laplace.estimates["second order"]
+    if laplace.estimate.se < np.inf and second.se < found.estimate.se < 10 * laplace.estimate.se:
+        agree = second.distance(found.estimate) < 2 and not found.diagnostics["other_peak"]
+        found = replace(found, method="laplace", estimate=second) if agree else found
+    return found
+
+
+def by_sandwich(
+    model: CompiledModel, target_se: float, entropy: list[int], monitor: Monitor
+) -> Finding:
+    return _sandwich(LargeFit.begun(model, stream(entropy, 0, 7), monitor), target_se, monitor)
+
+
+def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
+    dimension, held = fit.model.dimension, fit.held
+    # Trajectories for each group, at about fifteen steps each. A loose target goes with a posterior
+    # that mixes slowly, where one long chain beats several short ones.
+    loose = target_se > 0.01 * dimension
+    affordable = float(np.clip(_WORK / fit.work / 30 * (1 + 2 * loose), 100 * loose, 400))
+    chains = 1 if loose else int(np.clip(affordable // 40, 1, 4))
+    length = int(min(affordable, 200) if loose else affordable / chains)
+    least = 4 if loose else int(np.clip(length // 12, 4, 6))
+    # A mode can be a narrow spike that traps the chains. Typical draws lie N / 2 below it, so a
+    # start that is already about that high is the safer one.
+    near_enough = fit.top.value - fit.foot.value < max(dimension, _EASY_CLIMB)
+    start = rebalanced(fit.foot, fit.blocks, fit.rng) if near_enough else fit.top
+    # A field that cannot be drawn from starts smoother than any draw. That would drag its scale far
+    # down, and the way back is slow, so the scale waits for it.
+    waiting = 6 if len(held) and fit.model.terms(start.point[None]).correction.any() else 0
+    stages = waiting, least, 10 - least
+    groups = warmed_up(start, held, fit.blocks, chains, stages, fit.rng, monitor)
+    count = max(_FEWEST_DRAWS, min(length, _MOST_DRAWS, int(KEPT_NUMBERS / dimension / 2 / chains)))
+    monitor.report("Sampling", 0.0)
+    every = int(np.clip(round(length / count), 1, 4))
+    drawn = np.vstack(in_parallel(lambda x: x.run(count, monitor, every=every), groups))
+
+    rungs, most = _FEWEST_RUNGS, 30 * affordable / (2 * chains * leapfrog_steps(groups[0].step))
+    while True:
+        monitor.report("Annealing", min(1.0, rungs / most))
+        lower, upper = _cross(groups, rungs, monitor)
+        estimate = _between(lower, upper)
+        more = min(1.5 * rungs * estimate.se / target_se, most)
+        if not estimate.se > target_se or not more > 1.5 * rungs or monitor.expired:
+            break
+        rungs = int(more)
+    inexact = dimension * groups[0].step ** 2 / 8 if dimension > EXACT_UP_TO else 0.0
+    bias = math.hypot(inexact, _drift(fit, drawn))
+    estimate = Estimate(estimate.log_z, math.hypot(estimate.se, bias))
+
+    problems = []
+    if monitor.expired:
+        estimate = Estimate(estimate.log_z, np.inf)
+        problems.append("The time limit cut the sampling short. Allow more time.")
+    elif (stuck := _unmixed(fit, drawn, _NEGLIGIBLE_DRIFT[loose])) is not None:
+        problems.append(
+            f"The chains have not settled in '{fit.model.name_of(stuck)}'. Give it an initval near "
+            "its posterior, or narrow its prior."
+        )
+    if not monitor.expired and not estimate.se <= 5 * max(target_se, 0.1):
+        problems.append(
+            f"Annealing could only place log Z between {np.median(lower):.6g} and "
+            f"{np.median(upper):.6g}. If that is close enough, raise target_se to accept it."
+        )
+    middle, moving = drawn.mean(axis=(0, 1)), fit.top.metric.moving
+    near = Expansion.at(fit.top.objective, middle, fit.top.metric)
+    mode = (
+        ascend(near, fit.blocks, (1e-5 if loose else 1e-7) * dimension, fit.rng, monitor)
+        if not moving.all()
+        else fit.top
+    )
+    problems += fit.other_peaks(mode.point)
+    bounds = {
+        name: Estimate(float(x.mean()), float(x.std(ddof=1) / np.sqrt(len(x))))
+        for name, x in (("annealed in", lower), ("annealed out", upper))
+    }
+    low, high = bounds.values()
+    # By Markov's inequality, either bound is wrong by three or more under 5% of the time.
+    if not problems and low.log_z > high.log_z + 3 and low.distance(high, bias) > 4:
+        problems.append(
+            f"The lower bound on log Z, {with_error(*low)}, is above the upper, {with_error(*high)}"
+            ", so the chains have missed part of the posterior. Use method='smc'."
+        )
+    rival = None if problems or loose else rival_of(fit.model, mode, fit.rng, monitor)
+    if rival is not None and not _reaches_towards(drawn, mode.point, rival):
+        problems.append(RIVAL_PEAK)
+    return Finding(
+        "bridge",
+        estimate,
+        problems,
+        {"bridge": estimate} | bounds,
+        fit.meter.evaluations,
+        idata=fit.posterior(drawn, mode.point),
+        diagnostics={
+            "matrix_free": True,
+            "other_peak": rival is not None,
+            "rungs": rungs,
+            "step": groups[0].step,
+        },
+    )
+
+
+def _reaches_towards(drawn: NDArray, start: NDArray, end: NDArray) -> bool:
+    """Whether some draw has gone half of the way, with each axis in units of the draws' spread."""
+    way = (end - start) / (drawn.var(axis=(0, 1)) + 1e-300)
+    return bool((drawn @ way).max() > (start + end) @ way / 2)
+
+
+def _cross(groups: list[Chains], rungs: int, monitor: Monitor) -> tuple[NDArray, NDArray]:
+    """The estimates of log Z from chains that go in to the posterior, and out from it."""
+    betas, metric = ladder_of(rungs), groups[0].metric
+    volume = metric.log_volume + len(metric.scale) / 2 * np.log(2 * np.pi)
+
+    def cross(job: tuple[Chains, NDArray]) -> NDArray:
+        chains, ladder = job
+        widths = np.abs(np.diff(ladder))
+        total = volume + widths[0] * chains.excess
+        for beta, width in zip(ladder[1:-1], widths[1:], strict=True):
+            if not monitor.expired:
+                chains.move(beta)
+            total += width * chains.excess
+        return np.nan_to_num(total, nan=-np.inf, neginf=-np.inf)
+
+    jobs = [(restarted(x), betas) for x in groups]
+    jobs += [(replace(x, white=x.white.copy()), betas[::-1]) for x in groups]
+    lower, upper = np.split(np.concatenate(in_parallel(cross, jobs)), 2)
+    return lower, upper
+
+
+def _between(lower: NDArray, upper: NDArray) -> Estimate:
+    if len(lower) >= 8 and (bridged := bridge(upper[:, None], lower)).overlap > 0.3:
+        return bridged.estimate
+    low, high = np.median(lower), np.median(upper)
+    if not np.isfinite(low):
+        return Estimate(float(high), np.inf)
+    spreads = (1.5 * np.median(np.abs(x - np.median(x))) for x in (lower, upper))
+    scatter = np.hypot(*spreads) / np.sqrt(len(lower) - 1) / 2
+    return Estimate(float(low + high) / 2, float(np.hypot((high - low) / 4, scatter)))
+
+
+def _drift(fit: LargeFit, drawn: NDArray) -> float:
+    """What it may cost that the log density still moves while sampling. The bounds assume not.
+
+    They are off by the divergence of the chains from the posterior, which for a small shift in the
+    mean log density is its square over twice that density's variance, about N.
+    """
+    ends = [fit.top.objective(drawn[:, [k, k + 1]].reshape(-1, drawn.shape[2]))[0] for k in (0, -2)]
+    chance = 2 * np.sqrt(drawn.shape[2] / len(drawn))
+    shift = max(abs(float(ends[1].mean() - ends[0].mean())) - chance, 0.0)
+    return min(shift / 2, shift**2 / drawn.shape[2])
+
+
+def _as_scales(fit: LargeFit, drawn: NDArray) -> NDArray:
+    """The held coordinates, with the log of the value for a scale that has a floor.
+
+    Close to the floor, its coordinate can run a long way while the value hardly changes.
+    """
+    scales, ends = drawn[:, :, fit.held], drawn[0, :2].copy()
+    ends[:, fit.held] = [[-50.0], [50.0]]
+    for name, (floor, ceiling) in fit.model.free_values(ends).items():
+        column = fit.model.blocks[name].columns.start
+        if floor.size == 1 and column in fit.held and 0 < floor.item() < 1e-9 * ceiling.item():
+            values = [fit.model.free_values(chain)[name].ravel() for chain in drawn]
+            scales[:, :, list(fit.held).index(column)] = np.log(values)
+    return scales
+
+
+def _unmixed(fit: LargeFit, drawn: NDArray, negligible: float) -> int | None:
+    """The scale, if any, that still drifts, or on which the chains disagree."""
+    held = fit.held
+    if not len(held):
+        return None
+    scales = _as_scales(fit, drawn)
+    early, late = (half.mean(axis=1) for half in np.array_split(scales, 2, axis=1))
+    spread = scales.std(axis=(0, 1))
+    drift = np.abs((late - early).mean(axis=0)) / np.maximum(spread, negligible)
+    within = np.maximum(2 * scales.std(axis=1).mean(axis=0), negligible)
+    apart = scales.mean(axis=1).std(axis=0) / within
+    doubt = np.maximum(drift, apart)
+    return int(held[doubt.argmax()]) if doubt.max() > 1 else None

@@ -1,0 +1,226 @@
+"""Evidence from draws that the user already has, by bridge sampling (Gronau et al. 2017).
+
+Each half of the trace is bridged to a proposal fitted to the other half. Where that leaves the
+error too large, the draws become the starting points of a longer bridge or of further sampling.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...inference import EvidenceError
+from ...inference.adapter import CompiledModel
+from ...inference.batch import in_parallel
+from ...inference.monitor import Monitor, expired, in_time, limited, seconds_left, stream
+from ...inference.optimisation.optimum import quick_settings
+from ...inference.proposals.choice import log_weights
+from ...inference.proposals.gaussian import DENSE_LIMIT
+from ...inference.smc import tempering
+from ...inference.smc.modes import admit, far_points, unexplained_modes
+from ...inference.smc.moves import Level, halves
+from ...inference.smc.population import Population, explore, fit_guide
+from ...inference.target import Meter, Particles
+from ..result import Estimate, Finding, with_error
+from . import trace_checks
+from .annealing import Crossing, annealed_bridge
+from .bridge import Bridge, bridge, importance, pareto_shape
+from .refine import refine
+from .tempered import MOST_WORK, by_tempering, shortfall_problems, undefined_problems
+
+_FEWEST_DRAWS, _FEWEST_CROSSINGS = 100, 50
+_BATCHES = 32  # runs of consecutive draws, whose means are taken as independent
+_MOST_AXES_TO_RESAMPLE = 40
+_MOST_ON_A_BOUND = 0.003  # of the draws. Leaving them out biases log Z by about their share.
+
+
+def from_trace(idata: Any) -> Callable[[CompiledModel, float, list[int], Monitor], Finding]:
+    return lambda *arguments: _by_bridging(idata, *arguments)
+
+
+def _by_bridging(
+    idata: Any, model: CompiledModel, target_se: float, entropy: list[int], monitor: Monitor
+) -> Finding:
+    rng, meter, centred = stream(entropy, 0, 5), Meter(), model.recentred(1.0)
+    trace_checks.refuse_other_data(model, idata)
+    with limited(seconds_left() / 3):  # the bridge needs three such passes over the trace
+        read = in_time(lambda: trace_checks.possible_points(centred, idata, rng))
+    if read is None:
+        return by_tempering(model, target_se, entropy, monitor)
+    points, heights = read
+    chains, draws = len(points), points.shape[1] // 2 * 2
+    if chains * draws < _FEWEST_DRAWS or draws < 8:
+        raise EvidenceError(
+            f"The trace has {chains * draws} draws. At least {_FEWEST_DRAWS} are needed."
+        )
+    trace_checks.refuse_other_density(model, idata, points, heights)
+    if (lost := np.isnan(heights)).sum() > max(1, _MOST_ON_A_BOUND * lost.size):
+        return by_tempering(model, target_se, entropy, monitor)
+
+    # The first half of every chain, and then the second half of every chain.
+    points = points[:, :draws].reshape(chains, 2, draws // 2, -1).swapaxes(0, 1)
+    settings = tempering.Settings.for_model(model)
+    state = tempering.state_at_posterior(
+        centred, points.reshape(chains * draws, -1), settings, entropy, meter
+    )
+    particles, target = state.particles, state.target(model, meter)
+
+    def by_chain(x: NDArray) -> NDArray:
+        return np.concatenate(x.reshape(2, chains, draws // 2, *x.shape[1:]), axis=1)
+
+    problems = trace_checks.convergence_problems(
+        model, idata, by_chain(particles.points), by_chain(particles.log_density)
+    )
+    worth = _independent_share(particles)
+    guides = in_parallel(
+        lambda half: fit_guide(
+            target, particles.points[half], worth * len(particles) / 2, (), settings.gradients
+        ),
+        halves(len(particles))[::-1],
+    )
+    few = particles[
+        np.linspace(0, len(particles) - 1, min(len(particles), settings.particles)).astype(int)
+    ]
+    population = Population(
+        state, state.mover(target, Level(), guides, rng), few, True, 0.0, history=[few]
+    )
+    if not problems and not monitor.expired:
+        problems += _moved_problems(population, min(1.0, worth * len(particles) / len(few)))
+
+    undefined = meter.undefined
+    result, weights = _plain_bridge(population, particles, target_se)
+    problems += undefined_problems((meter.undefined - undefined) / len(weights))
+    estimates = {"trace": result.estimate, "importance": importance(weights)}
+    shape = pareto_shape(weights)
+    lacks_tail = _filled_a_tail(population, result, monitor)
+    if (lacks_tail or result.se > 1.25 * target_se) and not monitor.expired:
+        if model.has_gradient and model.dimension > _MOST_AXES_TO_RESAMPLE and not lacks_tail:
+            sides = [particles.points[half] for half in halves(len(particles))]
+            crossing = Crossing.tuned(target, [guide.metric for guide in guides], few.points, rng)
+            more = annealed_bridge(crossing, sides, target_se, MOST_WORK, rng, monitor, _BATCHES)[0]
+            sound = more.crossings >= _FEWEST_CROSSINGS
+        else:
+            refined = refine(population, target_se, MOST_WORK, monitor)
+            more, sound = refined.bridge, refined.sound
+        if lacks_tail or more.se < result.se or result.crossings < _FEWEST_CROSSINGS:
+            result = more
+        if not sound and not monitor.expired:
+            problems.append(
+                "Further sampling from the trace has not settled on the posterior: it still "
+                "drifts, or meets mass that the trace does not. Leave out idata=."
+            )
+        if more.estimate.distance(estimates["trace"]) > 4 and estimates["trace"].se < 0.2:
+            problems.append(
+                f"The trace alone gives {with_error(*estimates['trace'])}, and further sampling "
+                "disagrees, so the trace has not covered the posterior. Leave out idata=."
+            )
+    weighed = estimates["importance"]
+    if weighed.log_z - result.log_z > 0.05 + 4 * np.hypot(weighed.se, result.se):
+        problems.append(
+            f"Importance sampling gives {with_error(*weighed)}, so there is mass beside the trace "
+            "that it has not covered. Leave out idata=."
+        )
+    problems += _missed_mode_problems(model, population, result.estimate, monitor)
+    problems += shortfall_problems(result.se, target_se, monitor, "Pass a longer trace.")
+    return Finding(
+        "bridge",
+        result.estimate,
+        problems,
+        {"bridge": result.estimate} | estimates,
+        meter.evaluations,
+        idata=idata,
+        diagnostics={"overlap": result.overlap, "pareto_shape": shape},
+    )
+
+
+def _filled_a_tail(population: Population, plain: Bridge, monitor: Monitor) -> bool:
+    """NUTS, like tempering, seldom reaches the far end of a funnel or of a thin ridge."""
+    if population.target.dimension > DENSE_LIMIT or monitor.expired:
+        return False
+    weighed = population.weigh(3 * len(population.particles))
+    tail = population.missing_tail(weighed, plain.log_z, plain.se)
+    if tail is not None:
+        population.fill(tail, monitor)
+    return tail is not None
+
+
+def _batched(values: NDArray) -> NDArray:
+    length = len(values) // _BATCHES
+    return values[: length * _BATCHES].reshape(_BATCHES, length, *values.shape[1:])
+
+
+def _independent_share(particles: Particles) -> float:
+    """The effective share of the draws, by batch means, on the slower axes."""
+    batches = _batched(np.c_[particles.points[:, :200], particles.log_density])
+    slowness = batches.mean(axis=1).var(axis=0) / (batches.var(axis=(0, 1)) + 1e-300)
+    return float(min(1.0, 1 / (batches.shape[1] * np.quantile(slowness, 0.9) + 1e-300)))
+
+
+def _moved_problems(population: Population, worth: float) -> list[str]:
+    errors, deviations = trace_checks.shift_under_moves(
+        population.mover, population.particles, worth
+    )
+    if errors > 8 and deviations > 0.5:
+        raise EvidenceError(
+            f"This model's posterior lies {deviations:.1f} standard deviations or more from the "
+            "trace, which is therefore of another model or other data. Sample this model again."
+        )
+    if errors > 5:
+        return [
+            "The draws do not follow this model's posterior: its own moves shift them. Check that "
+            "the trace is of this model and these data, or leave out idata=."
+        ]
+    return []
+
+
+def _plain_bridge(
+    population: Population, trace: Particles, wanted: float
+) -> tuple[Bridge, NDArray]:
+    target, guides, rng = population.target, population.mover.guides, population.mover.rng
+    ratios = [
+        trace.log_density[half] - guide.proposal.log_density(trace.points[half])
+        for half, guide in zip(halves(len(trace)), guides, strict=True)
+    ]
+    batches, weights = _batched(np.concatenate(ratios)), []
+    while True:
+        for guide in guides:
+            drawn = target.evaluate(guide.proposal.draw(len(trace) // 2, rng))
+            weights.append(log_weights(drawn, guide.proposal))
+        result = bridge(batches, np.concatenate(weights), trust=0.5)
+        if not wanted < result.se < 2 * wanted or len(weights) >= 12 or expired():
+            return result, np.concatenate(weights)
+
+
+def _missed_mode_problems(
+    model: CompiledModel, population: Population, estimate: Estimate, monitor: Monitor
+) -> list[str]:
+    """Climb from the prior and, where it is cheap, temper from it too."""
+    if monitor.expired:
+        return []
+    target, rng, particles = population.target, population.mover.rng, population.particles
+    fitted = population.mover.guides[0].mixture
+    scouts = np.vstack(
+        [target.fold(target.model.draw(16, rng)), particles.points[:: len(particles) // 4]]
+    )
+    candidates = unexplained_modes(
+        target, particles, fitted, scouts, far_points(target, population.mover.broad, rng)
+    )
+    moved = admit(target, particles, fitted, candidates, rng)[0]
+    share = float(np.mean(moved.tilt != particles.tilt))
+    if model.dimension <= _MOST_AXES_TO_RESAMPLE and target.cost < 1e5 and not monitor.expired:
+        settings = replace(quick_settings(model), memory=0.55)
+        other = explore(model, settings, [*population.state.entropy, 4], monitor)
+        found = refine(other, 0.03, MOST_WORK / 100, monitor).bridge.estimate
+        target.meter.add(other.target.meter.evaluations, 0, 0)
+        if monitor.expired:
+            found = estimate
+        if found.log_z > estimate.log_z and found.distance(estimate, 0.01) > 4:
+            share = max(share, -np.expm1(estimate.log_z - found.log_z))
+    if share < 0.03:
+        return []
+    return [
+        f"The trace has missed a mode that holds about {share:.0%} of the posterior, so this log Z "
+        "is too low. Leave out idata= and let SMC find every mode."
+    ]

@@ -1,0 +1,134 @@
+"""The Bayes factor as the data accumulate, in the order in which they are stored."""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from ...inference import EvidenceError
+from ...inference.adapter import ModelGraph
+from ...inference.adapter.edits import pointwise_likelihood, with_weighted_observations
+from ...inference.monitor import Seed, entropy_of, in_time, time_limited
+from ..api import refit
+from ..ratio import fit_all, problems_of
+from ..remote import Checkpoint, run_all
+from ..result import Estimate, Evidence, Tabled, with_error
+
+_NOT_REACHED = np.nan, np.nan, ["The time limit came before this fit ended. Allow more time."]
+
+
+@dataclass(repr=False, eq=False)
+class Accumulation(Tabled):
+    """``table`` gives the log Bayes factor after each number of observations."""
+
+    table: pd.DataFrame
+    problems: list[str]
+
+    def plot(self, ax: Any = None) -> Any:
+        from ..plots import plot_factor_curve
+
+        return plot_factor_curve(self.table, "observations", ax)
+
+    def _headline(self) -> str:
+        last = self.table.iloc[-1]
+        return f"log BF = {with_error(last['log_bf'], last['se'])} after {last.name} observations"
+
+
+def _shapes(name: str, fit: Evidence) -> dict[str, tuple[int, ...]]:
+    """Of each observed variable's log density, whose first axis runs over the observations."""
+    model = fit.compiled()
+    values = model.values(np.zeros((1, model.dimension)), np.random.default_rng(0))
+    shapes = {
+        variable: x.shape[1:] for variable, x in pointwise_likelihood(model, values, 1).items()
+    }
+    lengths = {shape[:1] for shape in shapes.values()}
+    if model.graph.likelihood_terms or len(lengths) != 1 or lengths == {()}:
+        raise EvidenceError(
+            f"The likelihood of {name} does not split into rows. Its data must be observed "
+            "variables of one length, independent given the parameters."
+        )
+    return shapes
+
+
+def _after(
+    size: int,
+    graph: ModelGraph,
+    shapes: dict[str, tuple[int, ...]],
+    target_se: float,
+    entropy: list[int],
+) -> tuple[float, float, list[str]]:
+    weights = {name: np.indices(shape)[0] < size for name, shape in shapes.items()}
+    fit = refit(with_weighted_observations(graph, weights), target_se, entropy)
+    return float(fit.log_z), float(fit.se), fit.problems
+
+
+@time_limited
+def accumulate(
+    model_a: pm.Model | Evidence,
+    model_b: pm.Model | Evidence,
+    sizes: Sequence[int] | None = None,
+    *,
+    target_se: float = 0.05,
+    executor: Executor | None = None,
+    checkpoint: Checkpoint | None = None,
+    random_seed: Seed = None,
+    **options: Any,
+) -> Accumulation:
+    """The Bayes factor of ``model_a`` over ``model_b`` on the first ``sizes`` rows of the data."""
+    entropy, each = entropy_of(random_seed), target_se / np.sqrt(2)
+    models = {"the first model": model_a, "the second model": model_b}
+    fits = fit_all(models, entropy, executor, target_se=each, **options)
+    shapes = [_shapes(name, fit) for name, fit in fits.items()]
+    rows, *others = {shape[0] for own in shapes for shape in own.values()}
+    first, second = (
+        np.concatenate(
+            [y.reshape(len(y), -1) for y in x.compiled().observations.values()], axis=None
+        )
+        for x in fits.values()
+    )
+    if others or not np.array_equal(first, second):
+        raise EvidenceError("The two models must hold their data in the same rows and order.")
+    if sizes is None:
+        # With an improper prior, the first few rows may leave the posterior improper too.
+        fewest = min(rows, 1 + 2 * len(fits["the first model"].basis.improper))
+        sizes = np.linspace(max(fewest, rows / 12), rows, 12).round().astype(int).tolist()
+    grid = np.unique(sizes)
+    if grid.dtype.kind != "i" or grid[0] < 1 or grid[-1] > rows:
+        raise ValueError(f"sizes must be whole numbers from 1 to {rows}.")
+    graphs = [fit.compiled().frozen_graph() for fit in fits.values()]
+    cases = [(int(size), side) for size in grid for side in (0, 1)]
+    jobs = [
+        partial(_after, size, graphs[side], shapes[side], each, [*entropy, 1, side, size])
+        for size, side in cases
+    ]
+    found = run_all([partial(in_time, job) for job in jobs], executor, None, checkpoint)
+    for i, (name, whole) in enumerate(fits.items() if grid[-1] == rows else (), -2):
+        log_z, se, problems = found[i] or (whole.log_z, whole.se, whole.problems)
+        if Estimate(log_z, se).distance(Estimate(whole.log_z, whole.se), each / 2) > 4:
+            problems = [
+                *problems,
+                f"Two fits of {name} gave {with_error(log_z, se)} and "
+                f"{with_error(whole.log_z, whole.se)}, so one missed part of the posterior.",
+            ]
+        found[i] = log_z, se, problems
+    log_z, errors, doubts = zip(*(x or _NOT_REACHED for x in found), strict=True)
+    log_z, errors = (np.reshape(x, (-1, 2)).T for x in (log_z, errors))
+    table = pd.DataFrame(
+        {
+            "log_bf": log_z[0] - log_z[1],
+            "se": np.hypot(*errors),
+            "reliable": np.reshape([not x for x in doubts], (-1, 2)).all(axis=1),
+        },
+        index=pd.Index(grid, name="observations"),
+    )
+    sizes_with: dict[str, dict[int, None]] = {}
+    for (size, _), problems in zip(cases, doubts, strict=True):
+        for problem in problems:
+            sizes_with.setdefault(problem, {})[size] = None
+    own = [f"After {', '.join(map(str, at))} rows: {problem}" for problem, at in sizes_with.items()]
+    return Accumulation(table, problems_of(fits) + own)

@@ -1,0 +1,63 @@
+"""Draws that lie nearer to the edge of their range than a float can say.
+
+One draw in five from Beta(1, 0.05) is within 1e-14 of 1. Taking such a draw at face value would
+tell its parents that it came no nearer, and so bias them. Instead it is set to a fixed value next
+to the edge, which stands for "here or beyond", and its parents see it as censored data. Near an
+edge the density goes as d^(a - 1) at a distance d, so the probability of being within e of it is
+the density at e times e / a. The parents' conditional gains just the term -log a.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..adapter import Joint, State
+
+TINY = 1e-300
+# Floats are still closely spaced here, beside their distance from 1.
+ALMOST_ONE = 1 - 2.0**-48
+
+# Each family's least and greatest value, and which of its parameters is the a of each edge.
+_LIMITS = {
+    "beta": (TINY, ALMOST_ONE),
+    "gamma": (TINY, np.inf),
+    "dirichlet": (TINY, np.inf),
+    "invgamma": (-np.inf, 1 / TINY),
+}
+_POWERS = {"beta": (0, 1), "gamma": (0, 0), "dirichlet": (0, 0), "invgamma": (0, 0)}
+
+
+def can_censor(family: str) -> bool:
+    return family in _LIMITS
+
+
+def censored(family: str, draws: NDArray) -> NDArray:
+    return np.clip(draws, *_LIMITS[family]) if can_censor(family) else draws
+
+
+def _at_limits(family: str, x: NDArray) -> tuple[NDArray, NDArray]:
+    """With room for the rounding of a draw that was inverted or normalised after its censoring."""
+    low, high = _LIMITS[family]
+    return x <= low * (1 + 1e-9), x >= (high if high < 1 else high * (1 - 1e-9))
+
+
+def often_rounded(draws: NDArray) -> bool:
+    """Whether over one draw in 1,000 is as near to 0, 1 or infinity as it can be held."""
+    size = np.abs(draws)
+    edge = (size < 1e10 * TINY) | (np.abs(draws - 1) <= 1 - ALMOST_ONE) | (size > 1e-10 / TINY)
+    return draws.dtype.kind == "f" and bool(edge.mean() > 1e-3)
+
+
+def censored_among(joint: Joint, names: Collection[str], state: State) -> list[str]:
+    """Those of these variables that have an element at a limit in ``state``."""
+    return [name for name in names if np.any(_at_limits(joint.family(name), state[name]))]
+
+
+def log_correction(joint: Joint, name: str, state: State, candidates: State) -> NDArray:
+    """What to add to the variable's log density, at ``candidates`` for one of its parents."""
+    family, parameters = joint.family(name), joint.parameters(name).over(state, candidates)
+    below, above = _at_limits(family, state[name][..., None, :])
+    low, high = (np.log(parameters[index]) for index in _POWERS[family])
+    correction = -np.where(below, low, 0.0) - np.where(above, high, 0.0)
+    return correction.sum(axis=-3) if joint.is_multivariate(name) else correction
