@@ -158,9 +158,9 @@ def quick_evidence(model: pm.Model) -> Evidence:
 
 
 def _one_small_run(
-    model: CompiledModel, target_se: float, entropy: list[int], monitor: Monitor
+    model: CompiledModel, target_se: float, seed: list[int], monitor: Monitor
 ) -> Finding:
-    population = explore(collapsed(model), _SMALL_RUN, entropy, monitor)
+    population = explore(collapsed(model), _SMALL_RUN, seed, monitor)
     run = refine(population, target_se, _MOST_WORK, monitor)
     doubt = "This quick run has not settled on the posterior. Use log_evidence."
     doubts = [] if run.sound and run.bridge.se < 3 * target_se else [doubt]

@@ -23,7 +23,7 @@ from ..inference.adapter.distributions.charts import is_discrete
 from ..inference.batch import checked, distrust, single_threaded_blas
 from ..inference.draws import exact_chains, posterior_values, to_datatree
 from ..inference.large.ascent import LARGE, is_large
-from ..inference.monitor import Monitor, Seed, entropy_of, monitored, time_limited
+from ..inference.monitor import Monitor, RandomSeed, monitored, seed_of, time_limited
 from ..inference.optimisation.optimum import maximise
 from ..inference.smc.tempering import NoSupportError
 from .methods.laplace import by_laplace
@@ -66,7 +66,7 @@ def log_evidence(
     idata: Any = None,
     potentials: Potentials | None = None,
     time_limit: float | None = None,
-    random_seed: Seed = None,
+    random_seed: RandomSeed = None,
     progressbar: bool = True,
     backend: str | None = None,
 ) -> Evidence:
@@ -91,7 +91,7 @@ def log_evidence(
     graph = replace(read_model(model, potentials), backend=backend)
     estimator = _ESTIMATORS[method] if idata is None else from_trace(idata)
     with monitored(progressbar) as monitor:
-        return evidence_of(graph, estimator, target_se, entropy_of(random_seed), monitor)
+        return evidence_of(graph, estimator, target_se, seed_of(random_seed), monitor)
 
 
 def check_options(method: str, target_se: float, backend: Any) -> None:
@@ -104,17 +104,15 @@ def check_options(method: str, target_se: float, backend: Any) -> None:
 
 @checked
 def evidence_of(
-    graph: ModelGraph, estimator: Estimator, target_se: float, entropy: list[int], monitor: Monitor
+    graph: ModelGraph, estimator: Estimator, target_se: float, seed: list[int], monitor: Monitor
 ) -> Evidence:
     model = compile_graph(graph)
     audited = audit(model)
-    mass = prior_mass(model, target_se, entropy, monitor, _ESTIMATORS["auto"])
+    mass = prior_mass(model, target_se, seed, monitor, _ESTIMATORS["auto"])
     remaining = float(np.sqrt(max(target_se**2 - mass.estimate.se**2, target_se**2 / 2)))
     try:
         found = (
-            estimator(model, remaining, entropy, monitor)
-            if model.dimension
-            else _exact(model, entropy)
+            estimator(model, remaining, seed, monitor) if model.dimension else _exact(model, seed)
         )
     except NoSupportError as error:
         problem = f"{error} The evidence is zero, or too small to find."
@@ -146,7 +144,7 @@ def evidence_of(
         if fit.log_z == -np.inf or is_large(model):
             return None
         with single_threaded_blas():
-            return maximise(model, "mle", fit.idata, entropy, Monitor())
+            return maximise(model, "mle", fit.idata, seed, Monitor())
 
     checks = model.bound(model.structure.terms).extra_evaluations if model.calls_python else 0
     split = found.split
@@ -195,14 +193,14 @@ def _above_certainty(model: CompiledModel, estimate: Estimate) -> list[str]:
     ]
 
 
-def refit(graph: ModelGraph, target_se: float, entropy: list[int]) -> Evidence:
+def refit(graph: ModelGraph, target_se: float, seed: list[int]) -> Evidence:
     """The default estimate for an edited model, with no progress bar."""
     with monitored(False) as monitor:
-        return evidence_of(graph, _ESTIMATORS["auto"], target_se, entropy, monitor)
+        return evidence_of(graph, _ESTIMATORS["auto"], target_se, seed, monitor)
 
 
-def _exact(model: CompiledModel, entropy: list[int]) -> Finding:
+def _exact(model: CompiledModel, seed: list[int]) -> Finding:
     found = integrate_exactly(model)
-    found.chains = lambda: exact_chains(model, 2, 1000, entropy)
+    found.chains = lambda: exact_chains(model, 2, 1000, seed)
     found.split = Split(found.estimate.log_z, 0.0, 0.0)
     return found

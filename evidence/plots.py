@@ -1,13 +1,9 @@
 """Figures of evidences. Each draws on the axes given, or on new ones, and returns them."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
-
-if TYPE_CHECKING:
-    from .families.comparison import Comparison
-    from .result import Evidence
 
 
 def _axes(ax: Any) -> Any:
@@ -21,8 +17,8 @@ def _with_errors(ax: Any, names: list[Any], values: Any, errors: Any) -> None:
     ax.set_ylim(len(names) - 0.5, -0.5)
 
 
-def plot_comparison(comparison: "Comparison", ax: Any) -> Any:
-    ax, table = _axes(ax), comparison.table
+def plot_comparison(table: Any, ax: Any) -> Any:
+    ax = _axes(ax)
     relative = table["log_z"].to_numpy() - table["log_z"].max()
     flags = ["" if reliable else " (not reliable)" for reliable in table["reliable"]]
     names = [f"{name}{flag}" for name, flag in zip(table.index, flags, strict=True)]
@@ -34,13 +30,13 @@ def plot_comparison(comparison: "Comparison", ax: Any) -> Any:
     return ax
 
 
-def plot_evidence(fit: "Evidence", ax: Any) -> Any:
+def plot_evidence(estimates: dict[str, Any], diagnostics: dict[str, Any], ax: Any) -> Any:
     ax = _axes(ax)
-    if "log_volume" not in fit.diagnostics:
-        _with_errors(ax, list(fit.estimates), *np.array(list(fit.estimates.values())).T)
+    if "log_volume" not in diagnostics:
+        _with_errors(ax, list(estimates), *np.array(list(estimates.values())).T)
         ax.set_xlabel("log evidence")
         return ax
-    volume, height = (np.array(fit.diagnostics[x]) for x in ("log_volume", "log_likelihood"))
+    volume, height = (np.array(diagnostics[x]) for x in ("log_volume", "log_likelihood"))
     mass = volume + height
     ax.plot(volume, np.exp(height - height.max()), label="likelihood L")
     ax.fill_between(volume, np.exp(mass - mass.max()), alpha=0.3, label="posterior mass, L X")

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from ..inference import EvidenceError
 from ..inference.adapter import Potentials, compile_graph, read_model
-from ..inference.monitor import Seed, entropy_of, expired, seconds_left, time_limited
+from ..inference.monitor import RandomSeed, expired, seconds_left, seed_of, time_limited
 from .api import log_evidence
 from .remote import run_sharing_time
 from .result import Basis, Estimate, Evidence, Split, Verdict, with_error
@@ -141,7 +141,10 @@ def potentials_of(model: pm.Model, potentials: Potentials | None) -> Potentials:
 
 
 def fit_all(
-    models: Mapping[str, Any], random_seed: Seed, executor: Executor | None = None, **options: Any
+    models: Mapping[str, Any],
+    random_seed: RandomSeed,
+    executor: Executor | None = None,
+    **options: Any,
 ) -> dict[str, Evidence]:
     """Fit each model that is not yet a fit. Models of different data are refused first."""
     options.pop("time_limit", None)  # it is the whole call's, and already in force
@@ -161,9 +164,9 @@ def fit_all(
     if roles and (unused := potentials.keys() - {term for x in roles.values() for term in x}):
         raise EvidenceError(f"potentials= names '{unused.pop()}', which none of the models has.")
     comparability_problems(bases)
-    entropy = entropy_of(random_seed)
+    seed = seed_of(random_seed)
     options |= {"progressbar": False} if executor else {}
-    seeds = {name: [*entropy, i] for i, name in enumerate(models)}
+    seeds = {name: [*seed, i] for i, name in enumerate(models)}
     order, timed = list(roles), seconds_left() < np.inf
     if timed:  # the cheapest go first, and leave what they do not need to the others
         order.sort(key=lambda name: compiled[name].cost * compiled[name].dimension)
@@ -223,7 +226,7 @@ def bayes_factor(
     *,
     prior_odds: float = 1.0,
     target_se: float = 0.02,
-    random_seed: Seed = None,
+    random_seed: RandomSeed = None,
     **options: Any,
 ) -> BayesFactor:
     """The Bayes factor of ``model_a`` over ``model_b``, each a model or a finished fit.

@@ -172,7 +172,7 @@ class Evidence(Verdict):
         """Likelihood against prior volume for nested sampling, and otherwise every estimate."""
         from .plots import plot_evidence
 
-        return plot_evidence(self, ax)
+        return plot_evidence(self.estimates, self.diagnostics, ax)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file, which ArviZ also opens. It appears whole or not at all.

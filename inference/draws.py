@@ -51,10 +51,10 @@ def to_datatree(model: CompiledModel, chains: Sequence[Mapping[str, NDArray]]) -
 
 
 def exact_chains(
-    model: CompiledModel, chains: int, draws: int, entropy: list[int]
+    model: CompiledModel, chains: int, draws: int, seed: list[int]
 ) -> list[dict[str, NDArray]]:
     """Draws from a model with no coordinates, all of whose variables are summed out."""
-    return [model.values(np.zeros((draws, 0)), stream(entropy, chain)) for chain in range(chains)]
+    return [model.values(np.zeros((draws, 0)), stream(seed, chain)) for chain in range(chains)]
 
 
 def posterior_values(model: CompiledModel, idata: Any, names: Iterable[str]) -> dict[str, NDArray]:

@@ -19,19 +19,19 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from .batch import single_threaded_blas
 
-type Seed = int | list[int] | np.random.Generator | np.random.RandomState | None
+type RandomSeed = int | list[int] | np.random.Generator | np.random.RandomState | None
 
 
-def entropy_of(seed: Seed) -> list[int]:
+def seed_of(seed: RandomSeed) -> list[int]:
     """Whatever PyMC takes as a ``random_seed``, as the root of our streams."""
     if isinstance(seed, np.random.Generator | np.random.RandomState):
         return [int(2**53 * seed.random())]
     return [int(word) for word in np.random.SeedSequence(seed).generate_state(2)]
 
 
-def stream(entropy: list[int], *address: int) -> np.random.Generator:
+def stream(seed: list[int], *address: int) -> np.random.Generator:
     """The random numbers of one piece of work, whichever thread or machine does it."""
-    return np.random.Generator(np.random.SFC64(np.random.SeedSequence(entropy, spawn_key=address)))
+    return np.random.Generator(np.random.SFC64(np.random.SeedSequence(seed, spawn_key=address)))
 
 
 _innermost: ContextVar["Monitor | None"] = ContextVar("monitor", default=None)

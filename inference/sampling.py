@@ -13,7 +13,7 @@ from .adapter import CompiledModel, audit, check_backend, compile_graph, examine
 from .batch import checked
 from .draws import exact_chains, to_datatree
 from .errors import EvidenceError
-from .monitor import Monitor, Seed, entropy_of, monitored
+from .monitor import Monitor, RandomSeed, monitored, seed_of
 from .proposals.mixture import log_sum_exp
 from .smc import tempering
 from .smc.modes import typical_log_z
@@ -31,7 +31,7 @@ def sample(
     *,
     draws: int = 1000,
     chains: int = 4,
-    random_seed: Seed = None,
+    random_seed: RandomSeed = None,
     progressbar: bool = True,
     backend: str | None = None,
     **nuts_options: Any,
@@ -47,7 +47,7 @@ def sample(
     if draws < 1 or chains < 1:
         raise ValueError("draws and chains must be at least 1.")
     declared = read_model(model, roles_matter=False, integrate=False)
-    graph, entropy = declared.integrated(), entropy_of(random_seed)
+    graph, seed = declared.integrated(), seed_of(random_seed)
     compiled = compile_graph(replace(graph, backend=backend))
     if not graph.free:
         raise EvidenceError("The model has no free variable to sample.")
@@ -60,7 +60,7 @@ def sample(
             draws,
             chains=chains,
             nuts_sampler="nutpie",
-            random_seed=entropy[0],
+            random_seed=seed[0],
             progressbar=progressbar,
             backend=backend,
             model=graph.as_pymc() if declared.intervals else model,
@@ -72,21 +72,21 @@ def sample(
     with monitored(progressbar) as monitor:
         audit(compiled)
         if not compiled.dimension:
-            return to_datatree(compiled, exact_chains(compiled, chains, draws, entropy))
-        runs = _populations(collapsed(compiled), chains, entropy, monitor)
+            return to_datatree(compiled, exact_chains(compiled, chains, draws, seed))
+        runs = _populations(collapsed(compiled), chains, seed, monitor)
         for problem in examine(runs[0].target.model, runs[0].particles.points):
             warnings.warn(problem, stacklevel=3)
         return to_datatree(compiled, chains_of(runs, draws))
 
 
 def _populations(
-    model: CompiledModel, chains: int, entropy: list[int], monitor: Monitor
+    model: CompiledModel, chains: int, seed: list[int], monitor: Monitor
 ) -> list[Population]:
     """Independent runs. If they hold unequal mass, larger ones follow that know all their modes."""
     earlier: list[Population] = []
     for effort in range(3):
         settings = tempering.Settings.for_model(model, effort)
-        run = partial(_settled, model, settings, [*entropy, effort], monitor, earlier)
+        run = partial(_settled, model, settings, [*seed, effort], monitor, earlier)
         runs = independent_runs(model, settings, run, max(chains, 2))
         masses = [typical_log_z(x.particles, x.mover.guides[0].mixture) for x in runs]
         if np.ptp(masses) < _UNEQUAL and all(population.finished for population in runs):
@@ -103,12 +103,12 @@ def _populations(
 def _settled(
     model: CompiledModel,
     settings: tempering.Settings,
-    entropy: list[int],
+    seed: list[int],
     monitor: Monitor,
     earlier: list[Population],
     index: int,
 ) -> Population:
-    population = explore(model, settings, [*entropy, index], monitor, earlier)
+    population = explore(model, settings, [*seed, index], monitor, earlier)
     # No bridge follows to correct them, so the chains get longer to settle.
     for _ in range(2):
         population.settle(monitor, 4)

@@ -2,6 +2,8 @@
 
 import ast
 import re
+import tomllib
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -48,3 +50,31 @@ def test_the_check_sees_imports():
 def test_general_layers_name_no_example(folder):
     for path in (ROOT / folder).rglob("*.py"):
         assert not re.search(EXAMPLES, path.read_text(encoding="utf-8"), re.IGNORECASE), path
+
+
+def imported_files(path):
+    """The source files that a file imports, inside functions and for types too."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            source = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+            for alias in node.names:
+                options = (source / alias.name, source)
+                files = [y for x in options for y in (x.with_suffix(".py"), x / "__init__.py")]
+                yield next(file for file in files if file.exists())
+
+
+def test_no_import_goes_round_in_a_circle():
+    paths = [path for folder in MAY_IMPORT for path in (ROOT / folder).rglob("*.py")]
+    graph = {path: set(imported_files(path)) for path in paths}
+    assert ROOT / "evidence" / "result.py" in graph[ROOT / "evidence" / "api.py"]
+    TopologicalSorter(graph).prepare()  # raises CycleError, which names the files
+
+
+def test_every_package_is_installed_and_can_be_read_at_a_glance():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    folders = {path.parent for top in [*MAY_IMPORT, "demos"] for path in (ROOT / top).rglob("*.py")}
+    names = {".".join(["bayeszoo", *folder.relative_to(ROOT).parts]) for folder in folders}
+    assert names == set(listed["tool"]["setuptools"]["packages"])
+    for folder in folders:
+        assert ast.get_docstring(ast.parse((folder / "__init__.py").read_text(encoding="utf-8")))
+        assert len(list(folder.glob("*.py"))) <= 24, folder

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from ...inference import EvidenceError
-from ...inference.monitor import Seed, in_time, time_limited
+from ...inference.monitor import RandomSeed, in_time, time_limited
 from ..ratio import BayesFactor, fit_all, from_log, problems_of, ratio_of
 from ..remote import run_sharing_time
 from ..result import Evidence, Tabled
@@ -44,7 +44,7 @@ class Comparison(Tabled):
         """Each model's log evidence relative to the best, with its error."""
         from ..plots import plot_comparison
 
-        return plot_comparison(self, ax)
+        return plot_comparison(self.table, ax)
 
     def _headline(self) -> str:
         probability = self.table["probability"][self.best]
@@ -103,7 +103,7 @@ def compare(
     prior: Prior = None,
     *,
     executor: Executor | None = None,
-    random_seed: Seed = None,
+    random_seed: RandomSeed = None,
     **options: Any,
 ) -> Comparison:
     """Compare named models, or finished fits, of the same data.

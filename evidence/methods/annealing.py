@@ -114,7 +114,7 @@ class Crossing:
         )
 
 
-def annealed_bridge(
+def annealed_importance(
     crossing: Crossing,
     sides: list[NDArray],
     wanted: float,

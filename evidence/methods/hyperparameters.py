@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ...inference.adapter import Block
 from ...inference.batch import in_parallel
-from ...inference.large.ascent import climbed, rebalanced
+from ...inference.large.ascent import lbfgs_from, rebalanced
 from ...inference.large.curvature import Expansion, lanczos
 from ...inference.monitor import Monitor
 
@@ -27,21 +27,21 @@ _NARROW = 0.04  # a posterior narrower than this in such coordinates is taken to
 
 @dataclass(frozen=True)
 class Profile:
-    """The log evidence near ``centre`` along the ``held`` coordinates, less a constant."""
+    """The log evidence near ``centre`` along the ``hyper`` coordinates, less a constant."""
 
     centre: Expansion
-    held: NDArray
+    hyper: NDArray
     probes: NDArray
     steps: int
     height: float
     scatter: float  # of the log evidence, from the choice of probes
 
     @classmethod
-    def about(cls, centre: Expansion, held: NDArray, probes: NDArray) -> "Profile":
-        spectrum = lanczos(centre.times, probes, len(centre.point) - len(held))
+    def about(cls, centre: Expansion, hyper: NDArray, probes: NDArray) -> "Profile":
+        spectrum = lanczos(centre.times, probes, len(centre.point) - len(hyper))
         height = centre.value - spectrum.log_determinants.mean() / 2
         scatter = spectrum.scatter / 2 / np.sqrt(len(probes))
-        return cls(centre, held, probes, spectrum.nodes.shape[1], height, scatter)
+        return cls(centre, hyper, probes, spectrum.nodes.shape[1], height, scatter)
 
     @property
     def tolerance(self) -> float:
@@ -52,13 +52,13 @@ class Profile:
         starts = [self.centre.point + (0 if drift is None else offset @ drift)]
         starts += [] if drift is None else [self.centre.point.copy()]
         for start in starts:
-            start[self.held] = self.centre.point[self.held] + offset
+            start[self.hyper] = self.centre.point[self.hyper] + offset
         tried = (Expansion.at(self.centre.objective, x, self.centre.metric) for x in starts)
         best = max(tried, key=lambda x: np.nan_to_num(x.value, nan=-np.inf))
-        return climbed(best, self.tolerance)[0]
+        return lbfgs_from(best, self.tolerance)[0]
 
     def rise(self, top: Expansion) -> float:
-        spectrum = lanczos(top.times, self.probes, len(top.point) - len(self.held), self.steps)
+        spectrum = lanczos(top.times, self.probes, len(top.point) - len(self.hyper), self.steps)
         rise = top.value - spectrum.log_determinants.mean() / 2 - self.height
         return float(rise) if np.isfinite(rise) else -np.inf
 
@@ -78,13 +78,13 @@ class Marginal:
 
 def marginalise(
     here: Expansion,
-    held: NDArray,
+    hyper: NDArray,
     blocks: Sequence[Block],
     rng: np.random.Generator,
     monitor: Monitor,
 ) -> Marginal:
     """Newton's method on a stencil, which narrows to the width of the peak."""
-    count, dimension = len(held), len(here.point)
+    count, dimension = len(hyper), len(here.point)
     if not count:
         return Marginal(here, np.zeros((0, 0)), np.zeros((0, dimension)), 0.0, 0.0, True)
     probes = here.metric.signs(int(np.clip(40_000 // dimension, 1, 16)), rng)
@@ -93,7 +93,7 @@ def marginalise(
     while True:
         done += 1
         monitor.report("Choosing scales", 1 - 0.6**done)
-        profile = Profile.about(rebalanced(here, blocks, rng), held, probes)
+        profile = Profile.about(rebalanced(here, blocks, rng), hyper, probes)
         slope, curvature, drift = _stencil(profile, widths, drift)
         values, axes = np.linalg.eigh(curvature)
         root = (axes / np.sqrt(np.maximum(np.abs(values), 1e-2))).T
@@ -117,7 +117,7 @@ def marginalise(
     broad = [axis for axis in root if np.abs(axis).max() > _NARROW or profile.scatter < 0.1]
     skewed = False
     if broad and found:
-        profile = Profile.about(here, held, probes)
+        profile = Profile.about(here, hyper, probes)
         for axis in broad:
             ahead, behind = _tails(profile, axis, drift)
             weights = np.exp(np.r_[behind[::-1], 0.0, ahead])

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from ...inference import EvidenceError
 from ...inference.adapter import CompiledModel
 from ...inference.monitor import Monitor, expired, stream
-from ...inference.optimisation.climb import climb, local_gaussian
-from ...inference.optimisation.optimum import natural_objective, polish, quick_settings
+from ...inference.optimisation.lbfgs import lbfgs, local_gaussian
+from ...inference.optimisation.optimum import natural_objective, quick_settings, restarted_lbfgs
 from ...inference.proposals.choice import log_weights
 from ...inference.proposals.gaussian import Gaussian, fit_gaussian
 from ...inference.proposals.mixture import Mixture, log_sum_exp, student
@@ -32,12 +32,12 @@ _REMEDY = "Use method='auto', which assumes no shape."
 
 
 def by_laplace(
-    model: CompiledModel, target_se: float, entropy: list[int], monitor: Monitor
+    model: CompiledModel, target_se: float, seed: list[int], monitor: Monitor
 ) -> Finding:
     for name, block in model.blocks.items():
         if block.discrete:
             raise EvidenceError(f"The Laplace method cannot treat the discrete '{name}'. {_REMEDY}")
-    population, rng = explore(model, quick_settings(model), entropy, monitor), stream(entropy, 0, 2)
+    population, rng = explore(model, quick_settings(model), seed, monitor), stream(seed, 0, 2)
     population.settle(monitor, 2)
     target = replace(population.target, model=model.recentred(1.0))
     points, modes, log_masses, peaked = _modes(target, population, rng)
@@ -76,7 +76,7 @@ def by_laplace(
         problems,
         {"laplace": estimate, "importance": weighed, "bridge": bridged.estimate},
         target.meter.evaluations,
-        lambda: _gaussian_chains(target, mixture, entropy),
+        lambda: _gaussian_chains(target, mixture, seed),
         split=Split(fit, log_z - fit - prior, prior),
         diagnostics={
             "modes": len(modes),
@@ -94,16 +94,18 @@ def _modes(
     metric = fit_gaussian(points, len(points) / 2)
     objective = posterior_objective(target, metric, precise=True)
     found: list[tuple[float, Gaussian, bool]] = []
-    centres = [x.mean for x in (*population.seeds, *population.mover.guides[0].mixture.components)]
+    centres = [
+        x.mean for x in (*population.missed_modes, *population.mover.guides[0].mixture.components)
+    ]
     starts = np.vstack(
         [target.adopt(population.target, np.array(centres), rng), points[:: len(points) // 8]]
     )
     for _ in range(4):
         known = len(found)
-        tops, heights, _ = climb(objective, starts, metric, 200, 1e-4)
+        tops, heights, _ = lbfgs(objective, starts, metric, 200, 1e-4)
         for top in target.fold(tops[np.argsort(-heights)[: np.isfinite(heights).sum()]]):
             if len(found) < (1 if expired() else _MOST_MODES) and _is_new(top, found):
-                top, height, converged = polish(objective, top, metric)
+                top, height, converged = restarted_lbfgs(objective, top, metric)
                 top = target.fold(top[None])[0]
                 if _is_new(top, found):
                     mode, peaked = local_gaussian(objective, top, metric, rounds=2)
@@ -127,7 +129,7 @@ def _is_new(top: NDArray, found: list[tuple[float, Gaussian, bool]]) -> bool:
 
 def _at_boundary(target: Target, mode: Gaussian) -> str | None:
     """Transformed, a density always peaks inside. In the variable's own units it may not."""
-    top = climb(natural_objective(target, "map", mode), mode.mean[None], mode, 100, 1e-9)[0][0]
+    top = lbfgs(natural_objective(target, "map", mode), mode.mean[None], mode, 100, 1e-9)[0][0]
     for block in target.model.blocks.values():
         shift = np.abs(top - mode.mean)[block.columns]
         if block.bounded and (shift > 5).any():
@@ -135,8 +137,6 @@ def _at_boundary(target: Target, mode: Gaussian) -> str | None:
     return None
 
 
-def _gaussian_chains(
-    target: Target, mixture: Mixture, entropy: list[int]
-) -> list[dict[str, NDArray]]:
-    rng, gaussians = stream(entropy, 0, 3), replace(mixture, freedom=1e6)
+def _gaussian_chains(target: Target, mixture: Mixture, seed: list[int]) -> list[dict[str, NDArray]]:
+    rng, gaussians = stream(seed, 0, 3), replace(mixture, freedom=1e6)
     return [target.model.values(target.fold(gaussians.draw(1000, rng)), rng) for _ in range(2)]

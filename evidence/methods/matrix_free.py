@@ -21,7 +21,7 @@ from ...inference.adapter import Block, CompiledModel
 from ...inference.adapter.large import hyperparameters, starting_point
 from ...inference.batch import in_parallel
 from ...inference.draws import labelled, to_datatree
-from ...inference.large.ascent import ascend, begin, finished, rebalanced
+from ...inference.large.ascent import begin, newton_cg, preconditioned_lbfgs, rebalanced
 from ...inference.large.curvature import Expansion, Spectrum, conjugate_gradients, lanczos
 from ...inference.large.preconditioner import deflated, in_batches
 from ...inference.large.scans import Scans
@@ -52,10 +52,10 @@ class _Probes:
 
 @dataclass
 class LargeFit:
-    """A model, and the best point so far with its hyperparameters ``held``."""
+    """A model, and the best point so far with its hyperparameters ``hyper``."""
 
     model: CompiledModel
-    held: NDArray
+    hyper: NDArray
     foot: Expansion  # where the climb began
     top: Expansion
     rng: np.random.Generator
@@ -64,20 +64,20 @@ class LargeFit:
 
     @classmethod
     def begun(cls, model: CompiledModel, rng: np.random.Generator, monitor: Monitor) -> "LargeFit":
-        meter, held = Meter(), hyperparameters(model)
+        meter, hyper = Meter(), hyperparameters(model)
 
         def objective(points: NDArray) -> tuple[NDArray, NDArray]:
             meter.add(len(points), 0, 0)
             terms, gradient = model.gradient(points, (1.0, 1.0, 1.0))
             return np.sum(terms, axis=0), gradient
 
-        moving = ~np.isin(np.arange(model.dimension), held)
+        moving = ~np.isin(np.arange(model.dimension), hyper)
         scans = Scans.of(model, rng)
         foot = begin(objective, scans.improved(starting_point(model, rng)), moving)
-        fit = cls(model, held, foot, foot, rng, meter, scans)
+        fit = cls(model, hyper, foot, foot, rng, meter, scans)
         # With hyperparameters still to choose, this climb need only come near.
-        rough = (1e-4 if len(held) else 1e-7) * model.dimension
-        fit.top = ascend(fit.top, fit.blocks, rough, rng, monitor)
+        rough = (1e-4 if len(hyper) else 1e-7) * model.dimension
+        fit.top = preconditioned_lbfgs(fit.top, fit.blocks, rough, rng, monitor)
         return fit
 
     @property
@@ -108,19 +108,17 @@ class LargeFit:
 
 
 def by_matrix_free_laplace(
-    model: CompiledModel, target_se: float, entropy: list[int], monitor: Monitor
+    model: CompiledModel, target_se: float, seed: list[int], monitor: Monitor
 ) -> Finding:
-    return laplace_at_peak(
-        LargeFit.begun(model, stream(entropy, 0, 7), monitor), target_se, monitor
-    )
+    return laplace_at_peak(LargeFit.begun(model, stream(seed, 0, 7), monitor), target_se, monitor)
 
 
 def laplace_at_peak(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
     """Leaves ``fit`` at the hyperparameters that it chooses."""
-    model, held, blocks, rng = fit.model, fit.held, fit.blocks, fit.rng
-    marginal = marginalise(fit.top, held, blocks, rng, monitor)
+    model, hyper, blocks, rng = fit.model, fit.hyper, fit.blocks, fit.rng
+    marginal = marginalise(fit.top, hyper, blocks, rng, monitor)
     near = rebalanced(marginal.top, blocks, rng)
-    top, converged = finished(near, 1e-6 * model.dimension, monitor)
+    top, converged = newton_cg(near, 1e-6 * model.dimension, monitor)
     fit.top, moving, affordable = top, top.metric.moving, _WORK / fit.work
     top = _deflated_if_useful(top, target_se, affordable, rng)
     probes = _probe(top, target_se, affordable, rng, monitor)
@@ -144,7 +142,7 @@ def laplace_at_peak(fit: LargeFit, target_se: float, monitor: Monitor) -> Findin
             "and data leave unbounded, or for a kink in the density."
         )
     if not marginal.found and not monitor.expired:
-        names = ", ".join(repr(model.name_of(column)) for column in held)
+        names = ", ".join(repr(model.name_of(column)) for column in hyper)
         problems.append(f"The evidence has no clear peak in {names}. Narrow the prior, or fix it.")
     if gain.log_z == -np.inf:
         problems.append(f"The Gaussian reaches where the model's density is zero. {_REMEDY}")
@@ -164,7 +162,7 @@ def laplace_at_peak(fit: LargeFit, target_se: float, monitor: Monitor) -> Findin
     mode = top.point[None]
     terms = model.terms(mode)
     drawn = probes.steps
-    drawn += rng.standard_normal((len(drawn), len(held))) @ marginal.root @ marginal.drift + mode
+    drawn += rng.standard_normal((len(drawn), len(hyper))) @ marginal.root @ marginal.drift + mode
     best, prior = terms.likelihood.item(), (terms.prior - model.log_jacobian(mode)).item()
     return Finding(
         "laplace",
@@ -185,7 +183,7 @@ def laplace_at_peak(fit: LargeFit, target_se: float, monitor: Monitor) -> Findin
             "lanczos_steps": probes.iterations,
             "log_determinant_se": probes.log_determinant.se,
             "second_order_term": correction,
-            "hyperparameters": [model.name_of(column) for column in held],
+            "hyperparameters": [model.name_of(column) for column in hyper],
         },
     )
 
@@ -302,7 +300,7 @@ def rival_of(
     if not np.isfinite(top.objective(start[None])[0][0]):
         return None
     blocks = list(model.blocks.values())
-    other = ascend(begin(top.objective, start, moving), blocks, 1e-4, rng, monitor)
+    other = preconditioned_lbfgs(begin(top.objective, start, moving), blocks, 1e-4, rng, monitor)
     between = top.objective((other.point + top.point)[None] / 2)[0][0]
     in_a_valley = not between > min(other.value, top.value) - 0.05
     high = other.value > top.value + 1 or (other.value > top.value - 5 and in_a_valley)

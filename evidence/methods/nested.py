@@ -41,15 +41,15 @@ class _Run:
 
 
 def _run(
-    model: CompiledModel, live: int, ceiling: float, entropy: list[int], monitor: Monitor
+    model: CompiledModel, live: int, ceiling: float, seed: list[int], monitor: Monitor
 ) -> _Run:
     settings = tempering.Settings(live, live, 0.2, 60 + 4 * model.dimension, gradients=False)
     meter, whole = Meter(), Target(model)
-    state = tempering.start(model, settings, entropy, meter)
+    state = tempering.start(model, settings, seed, meter)
     log_volume, log_z = state.log_z, -np.inf
     levels, curve, draws = [], [], np.zeros((_KEPT_DRAWS, model.dimension))
     while True:
-        rng, tilt = stream(entropy, 1 + state.stage), state.particles.tilt
+        rng, tilt = stream(seed, 1 + state.stage), state.particles.tilt
         floor = np.sort(tilt)[len(tilt) // 2]
         floor = floor if floor < tilt.max() else np.max(tilt[tilt < floor], initial=-np.inf)
         done = floor == -np.inf or log_volume + max(ceiling, tilt.max()) < log_z + _LEFT_OVER
@@ -99,21 +99,21 @@ def _highest_tilt(model: CompiledModel, check: Finding) -> float:
 
 
 def by_nesting(
-    model: CompiledModel, target_se: float, entropy: list[int], monitor: Monitor
+    model: CompiledModel, target_se: float, seed: list[int], monitor: Monitor
 ) -> Finding:
     """Where the time limit comes first, the result is the tempered run's."""
-    check = by_tempering(model, max(target_se, 0.03), entropy, monitor)
+    check = by_tempering(model, max(target_se, 0.03), seed, monitor)
     if monitor.expired:
         return check
     # A loose target needs few live points, and a tight one gets more from the pilot's error.
     ceiling, usual = _highest_tilt(model, check), tempering.Settings.for_model(model)
     costly = Target(model).cost > _COSTLY
     live = min(usual.particles, max(128, 16 * model.dimension)) if costly else usual.particles
-    pilot = _run(model, live, ceiling, [*entropy, 2], monitor)
+    pilot = _run(model, live, ceiling, [*seed, 2], monitor)
     needed = min(1.1 * (pilot.estimate.se / target_se) ** 2, 2 * MOST_WORK / pilot.meter.work)
     count = max(4, int(np.ceil(needed * live * model.dimension / _MOST_NUMBERS / 2)) * 2)
     live = 2 * int(max(1, needed / count) * live / 2)
-    jobs = [partial(_run, model, live, ceiling, [*entropy, 3, i], monitor) for i in range(count)]
+    jobs = [partial(_run, model, live, ceiling, [*seed, 3, i], monitor) for i in range(count)]
     runs = [run for run in in_parallel(in_time, jobs) if run]
     evaluations = check.evaluations + sum(run.meter.evaluations for run in [pilot, *runs])
     runs = [run for run in runs if run.finished] or [pilot]
@@ -132,7 +132,7 @@ def by_nesting(
             "a mode. Compare with method='auto'."
         )
     problems += [f"In the tempered run that checks it: {problem}" for problem in check.problems]
-    rng = stream(entropy, 0, 4)
+    rng = stream(seed, 0, 4)
     return Finding(
         "nested",
         estimate,

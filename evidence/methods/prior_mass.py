@@ -36,7 +36,7 @@ def _improper(name: str, shared: bool = False) -> EvidenceError:
 def prior_mass(
     model: CompiledModel,
     target_se: float,
-    entropy: list[int],
+    seed: list[int],
     monitor: Monitor,
     estimator: Callable[..., Finding] = by_tempering,
 ) -> Finding:
@@ -64,7 +64,7 @@ def prior_mass(
     try:
         if prior.dimension:
             _refuse_unless_it_decays(prior, suspects)
-            found = estimator(prior, target_se / 2, [*entropy, 1], monitor)
+            found = estimator(prior, target_se / 2, [*seed, 1], monitor)
         else:
             found = integrate_exactly(prior)
     except NoSupportError as error:

@@ -14,7 +14,7 @@ from ...inference.monitor import Monitor
 from ...inference.smc.moves import halves
 from ...inference.smc.population import MOST_TAILS, Population, Weighing
 from ..result import Estimate
-from .annealing import Crossing, annealed_bridge
+from .annealing import Crossing, annealed_importance
 from .bridge import Bridge, bridge, importance, pareto_shape
 
 _MOST_STORED_NUMBERS = 8_000_000
@@ -131,7 +131,7 @@ def _annealed(plain: Refined, wanted: float, budget: float, monitor: Monitor) ->
     references = [guide.metric for guide in mover.guides]
     crossing = Crossing.tuned(population.target, references, points, mover.rng)
     sides = [points[half] for half in halves(len(points))]
-    result, forward = annealed_bridge(crossing, sides, wanted, budget, mover.rng, monitor)
+    result, forward = annealed_importance(crossing, sides, wanted, budget, mover.rng, monitor)
     shape = pareto_shape(forward)
     return Refined(
         population, result, importance(forward), shape, plain.undefined_share, plain.stuck, 0.0

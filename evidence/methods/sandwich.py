@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ...inference.adapter import CompiledModel
 from ...inference.batch import in_parallel
-from ...inference.large.ascent import ascend, rebalanced
+from ...inference.large.ascent import preconditioned_lbfgs, rebalanced
 from ...inference.large.curvature import Expansion
 from ...inference.large.hamiltonian import EXACT_UP_TO, Chains, restarted, warmed_up
 from ...inference.monitor import Monitor, stream
@@ -32,10 +32,10 @@ _NEGLIGIBLE_DRIFT = 0.1, 0.2
 
 
 def by_laplace_or_sandwich(
-    model: CompiledModel, target_se: float, entropy: list[int], monitor: Monitor
+    model: CompiledModel, target_se: float, seed: list[int], monitor: Monitor
 ) -> Finding:
     """Laplace's method, and sampling if that finds the posterior not to be Gaussian."""
-    fit = LargeFit.begun(model, stream(entropy, 0, 7), monitor)
+    fit = LargeFit.begun(model, stream(seed, 0, 7), monitor)
     laplace = laplace_at_peak(fit, target_se, monitor)
     if laplace.diagnostics["gaussian"] or monitor.expired:
         return laplace
@@ -60,13 +60,13 @@ def by_laplace_or_sandwich(
 
 
 def by_sandwich(
-    model: CompiledModel, target_se: float, entropy: list[int], monitor: Monitor
+    model: CompiledModel, target_se: float, seed: list[int], monitor: Monitor
 ) -> Finding:
-    return _sandwich(LargeFit.begun(model, stream(entropy, 0, 7), monitor), target_se, monitor)
+    return _sandwich(LargeFit.begun(model, stream(seed, 0, 7), monitor), target_se, monitor)
 
 
 def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
-    dimension, held = fit.model.dimension, fit.held
+    dimension, hyper = fit.model.dimension, fit.hyper
     # Trajectories for each group, at about fifteen steps each. A loose target goes with a posterior
     # that mixes slowly, where one long chain beats several short ones.
     loose = target_se > 0.01 * dimension
@@ -80,9 +80,9 @@ def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
     start = rebalanced(fit.foot, fit.blocks, fit.rng) if near_enough else fit.top
     # A field that cannot be drawn from starts smoother than any draw. That would drag its scale far
     # down, and the way back is slow, so the scale waits for it.
-    waiting = 6 if len(held) and fit.model.terms(start.point[None]).correction.any() else 0
+    waiting = 6 if len(hyper) and fit.model.terms(start.point[None]).correction.any() else 0
     stages = waiting, least, 10 - least
-    groups = warmed_up(start, held, fit.blocks, chains, stages, fit.rng, monitor)
+    groups = warmed_up(start, hyper, fit.blocks, chains, stages, fit.rng, monitor)
     count = max(_FEWEST_DRAWS, min(length, _MOST_DRAWS, int(KEPT_NUMBERS / dimension / 2 / chains)))
     monitor.report("Sampling", 0.0)
     every = int(np.clip(round(length / count), 1, 4))
@@ -118,7 +118,9 @@ def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
     middle, moving = drawn.mean(axis=(0, 1)), fit.top.metric.moving
     near = Expansion.at(fit.top.objective, middle, fit.top.metric)
     mode = (
-        ascend(near, fit.blocks, (1e-5 if loose else 1e-7) * dimension, fit.rng, monitor)
+        preconditioned_lbfgs(
+            near, fit.blocks, (1e-5 if loose else 1e-7) * dimension, fit.rng, monitor
+        )
         if not moving.all()
         else fit.top
     )
@@ -208,20 +210,20 @@ def _as_scales(fit: LargeFit, drawn: NDArray) -> NDArray:
 
     Close to the floor, its coordinate can run a long way while the value hardly changes.
     """
-    scales, ends = drawn[:, :, fit.held], drawn[0, :2].copy()
-    ends[:, fit.held] = [[-50.0], [50.0]]
+    scales, ends = drawn[:, :, fit.hyper], drawn[0, :2].copy()
+    ends[:, fit.hyper] = [[-50.0], [50.0]]
     for name, (floor, ceiling) in fit.model.free_values(ends).items():
         column = fit.model.blocks[name].columns.start
-        if floor.size == 1 and column in fit.held and 0 < floor.item() < 1e-9 * ceiling.item():
+        if floor.size == 1 and column in fit.hyper and 0 < floor.item() < 1e-9 * ceiling.item():
             values = [fit.model.free_values(chain)[name].ravel() for chain in drawn]
-            scales[:, :, list(fit.held).index(column)] = np.log(values)
+            scales[:, :, list(fit.hyper).index(column)] = np.log(values)
     return scales
 
 
 def _unmixed(fit: LargeFit, drawn: NDArray, negligible: float) -> int | None:
     """The scale, if any, that still drifts, or on which the chains disagree."""
-    held = fit.held
-    if not len(held):
+    hyper = fit.hyper
+    if not len(hyper):
         return None
     scales = _as_scales(fit, drawn)
     early, late = (half.mean(axis=1) for half in np.array_split(scales, 2, axis=1))
@@ -230,4 +232,4 @@ def _unmixed(fit: LargeFit, drawn: NDArray, negligible: float) -> int | None:
     within = np.maximum(2 * scales.std(axis=1).mean(axis=0), negligible)
     apart = scales.mean(axis=1).std(axis=0) / within
     doubt = np.maximum(drift, apart)
-    return int(held[doubt.argmax()]) if doubt.max() > 1 else None
+    return int(hyper[doubt.argmax()]) if doubt.max() > 1 else None

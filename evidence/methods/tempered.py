@@ -42,7 +42,7 @@ def _unbiased_mean(estimates: Sequence[Estimate]) -> Estimate:
 def by_tempering(
     model: CompiledModel,
     target_se: float,
-    entropy: list[int],
+    seed: list[int],
     monitor: Monitor,
     settings: tempering.Settings | None = None,
     most_work: float = MOST_WORK,
@@ -57,9 +57,7 @@ def by_tempering(
 
         def run(index: int, chosen=chosen, known=known, effort=effort) -> Refined:  # noqa: ANN001
             # One look beyond the prior is enough: if it finds a mode, the pair will disagree.
-            population = explore(
-                model, chosen, [*entropy, effort, index], monitor, known, not index
-            )
+            population = explore(model, chosen, [*seed, effort, index], monitor, known, not index)
             return refine(population, target_se * np.sqrt(2), most_work / 3, monitor)
 
         pair = independent_runs(model, chosen, run, 2)
@@ -107,7 +105,7 @@ def _doubts(pair: Sequence[Refined], earlier: Sequence[Refined], target_se: floa
         doubts.append(f"Most particles are copies of a few, which no move could shift. {remedy}")
     # A search that has just turned up most of the posterior has probably not turned up all of it.
     if not earlier and any(
-        len(run.population.seeds) > 8 and run.population.admitted > 0.3 for run in pair
+        len(run.population.missed_modes) > 8 and run.population.admitted > 0.3 for run in pair
     ):
         doubts.append(f"The search keeps finding new modes, so more may be missing. {remedy}")
     return doubts
@@ -170,7 +168,7 @@ def _finding(
             "overlap": min(run.bridge.overlap for run in pair),
             "pareto_shape": max(run.pareto_shape for run in pair),
             "distinct_particles": min(population.distinct for population in populations),
-            "modes_added": max(len(population.seeds) for population in populations),
+            "modes_added": max(len(population.missed_modes) for population in populations),
             "label_orders": float(np.exp(populations[0].target.log_copies).round()),
         },
     )

@@ -25,7 +25,7 @@ from ...inference.smc.population import Population, explore, fit_guide
 from ...inference.target import Meter, Particles
 from ..result import Estimate, Finding, with_error
 from . import trace_checks
-from .annealing import Crossing, annealed_bridge
+from .annealing import Crossing, annealed_importance
 from .bridge import Bridge, bridge, importance, pareto_shape
 from .refine import refine
 from .tempered import MOST_WORK, by_tempering, shortfall_problems, undefined_problems
@@ -41,14 +41,14 @@ def from_trace(idata: Any) -> Callable[[CompiledModel, float, list[int], Monitor
 
 
 def _by_bridging(
-    idata: Any, model: CompiledModel, target_se: float, entropy: list[int], monitor: Monitor
+    idata: Any, model: CompiledModel, target_se: float, seed: list[int], monitor: Monitor
 ) -> Finding:
-    rng, meter, centred = stream(entropy, 0, 5), Meter(), model.recentred(1.0)
+    rng, meter, centred = stream(seed, 0, 5), Meter(), model.recentred(1.0)
     trace_checks.refuse_other_data(model, idata)
     with limited(seconds_left() / 3):  # the bridge needs three such passes over the trace
         read = in_time(lambda: trace_checks.possible_points(centred, idata, rng))
     if read is None:
-        return by_tempering(model, target_se, entropy, monitor)
+        return by_tempering(model, target_se, seed, monitor)
     points, heights = read
     chains, draws = len(points), points.shape[1] // 2 * 2
     if chains * draws < _FEWEST_DRAWS or draws < 8:
@@ -57,13 +57,13 @@ def _by_bridging(
         )
     trace_checks.refuse_other_density(model, idata, points, heights)
     if (lost := np.isnan(heights)).sum() > max(1, _MOST_ON_A_BOUND * lost.size):
-        return by_tempering(model, target_se, entropy, monitor)
+        return by_tempering(model, target_se, seed, monitor)
 
     # The first half of every chain, and then the second half of every chain.
     points = points[:, :draws].reshape(chains, 2, draws // 2, -1).swapaxes(0, 1)
     settings = tempering.Settings.for_model(model)
     state = tempering.state_at_posterior(
-        centred, points.reshape(chains * draws, -1), settings, entropy, meter
+        centred, points.reshape(chains * draws, -1), settings, seed, meter
     )
     particles, target = state.particles, state.target(model, meter)
 
@@ -99,7 +99,9 @@ def _by_bridging(
         if model.has_gradient and model.dimension > _MOST_AXES_TO_RESAMPLE and not lacks_tail:
             sides = [particles.points[half] for half in halves(len(particles))]
             crossing = Crossing.tuned(target, [guide.metric for guide in guides], few.points, rng)
-            more = annealed_bridge(crossing, sides, target_se, MOST_WORK, rng, monitor, _BATCHES)[0]
+            more = annealed_importance(
+                crossing, sides, target_se, MOST_WORK, rng, monitor, _BATCHES
+            )[0]
             sound = more.crossings >= _FEWEST_CROSSINGS
         else:
             refined = refine(population, target_se, MOST_WORK, monitor)
@@ -211,7 +213,7 @@ def _missed_mode_problems(
     share = float(np.mean(moved.tilt != particles.tilt))
     if model.dimension <= _MOST_AXES_TO_RESAMPLE and target.cost < 1e5 and not monitor.expired:
         settings = replace(quick_settings(model), memory=0.55)
-        other = explore(model, settings, [*population.state.entropy, 4], monitor)
+        other = explore(model, settings, [*population.state.seed, 4], monitor)
         found = refine(other, 0.03, MOST_WORK / 100, monitor).bridge.estimate
         target.meter.add(other.target.meter.evaluations, 0, 0)
         if monitor.expired:

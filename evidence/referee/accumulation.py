@@ -13,7 +13,7 @@ import pymc as pm
 from ...inference import EvidenceError
 from ...inference.adapter import ModelGraph
 from ...inference.adapter.edits import pointwise_likelihood, with_weighted_observations
-from ...inference.monitor import Seed, entropy_of, in_time, time_limited
+from ...inference.monitor import RandomSeed, in_time, seed_of, time_limited
 from ..api import refit
 from ..ratio import fit_all, problems_of
 from ..remote import Checkpoint, run_all
@@ -60,10 +60,10 @@ def _after(
     graph: ModelGraph,
     shapes: dict[str, tuple[int, ...]],
     target_se: float,
-    entropy: list[int],
+    seed: list[int],
 ) -> tuple[float, float, list[str]]:
     weights = {name: np.indices(shape)[0] < size for name, shape in shapes.items()}
-    fit = refit(with_weighted_observations(graph, weights), target_se, entropy)
+    fit = refit(with_weighted_observations(graph, weights), target_se, seed)
     return float(fit.log_z), float(fit.se), fit.problems
 
 
@@ -76,13 +76,13 @@ def accumulate(
     target_se: float = 0.05,
     executor: Executor | None = None,
     checkpoint: Checkpoint | None = None,
-    random_seed: Seed = None,
+    random_seed: RandomSeed = None,
     **options: Any,
 ) -> Accumulation:
     """The Bayes factor of ``model_a`` over ``model_b`` on the first ``sizes`` rows of the data."""
-    entropy, each = entropy_of(random_seed), target_se / np.sqrt(2)
+    seed, each = seed_of(random_seed), target_se / np.sqrt(2)
     models = {"the first model": model_a, "the second model": model_b}
-    fits = fit_all(models, entropy, executor, target_se=each, **options)
+    fits = fit_all(models, seed, executor, target_se=each, **options)
     shapes = [_shapes(name, fit) for name, fit in fits.items()]
     rows, *others = {shape[0] for own in shapes for shape in own.values()}
     first, second = (
@@ -103,7 +103,7 @@ def accumulate(
     graphs = [fit.compiled().frozen_graph() for fit in fits.values()]
     cases = [(int(size), side) for size in grid for side in (0, 1)]
     jobs = [
-        partial(_after, size, graphs[side], shapes[side], each, [*entropy, 1, side, size])
+        partial(_after, size, graphs[side], shapes[side], each, [*seed, 1, side, size])
         for size, side in cases
     ]
     found = run_all([partial(in_time, job) for job in jobs], executor, None, checkpoint)

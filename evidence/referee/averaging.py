@@ -12,7 +12,7 @@ from scipy.special import expit, logsumexp, softmax
 
 from ...inference.adapter.edits import simulated_observations
 from ...inference.draws import labelled, pooled_values
-from ...inference.monitor import Seed, entropy_of, stream
+from ...inference.monitor import RandomSeed, seed_of, stream
 from ..families.comparison import Comparison
 from ..result import Tabled
 
@@ -59,7 +59,7 @@ def average_parameters(
     *,
     absent: float | None = None,
     draws: int = 4000,
-    random_seed: Seed = None,
+    random_seed: RandomSeed = None,
 ) -> xr.DataTree:
     """The posterior of the named variables, averaged over the models.
 
@@ -103,7 +103,7 @@ def average_parameters(
         return own
 
     fill = {} if absent is None else {"fill_value": absent}
-    mixed = _mixed(comparison, draws_of, draws, stream(entropy_of(random_seed), 0), **fill)
+    mixed = _mixed(comparison, draws_of, draws, stream(seed_of(random_seed), 0), **fill)
     return xr.DataTree.from_dict({"posterior": mixed})
 
 
@@ -120,14 +120,14 @@ def average_predictions(
     predictions: Mapping[Any, xr.DataTree] | None = None,
     *,
     draws: int = 4000,
-    random_seed: Seed = None,
+    random_seed: RandomSeed = None,
 ) -> xr.DataTree:
     """Posterior predictive draws, averaged over the models.
 
     These are of new data at the observed inputs. For other inputs, pass as ``predictions`` what
     ``pm.sample_posterior_predictive`` gives for each model and its ``fit.idata``.
     """
-    rng = stream(entropy_of(random_seed), 0)
+    rng = stream(seed_of(random_seed), 0)
 
     def draws_of(name: Any) -> xr.Dataset:
         if predictions is not None:

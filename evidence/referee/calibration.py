@@ -22,7 +22,7 @@ from ...inference import EvidenceError
 from ...inference.adapter import CompiledModel, ModelGraph, Potentials, compile_graph, read_model
 from ...inference.adapter.edits import simulated_observations, with_observations
 from ...inference.draws import pooled_values
-from ...inference.monitor import Seed, entropy_of, in_time, monitored, stream, time_limited
+from ...inference.monitor import RandomSeed, in_time, monitored, seed_of, stream, time_limited
 from ..api import refit
 from ..families.comparison import Prior, prior_probabilities
 from ..ratio import comparability_problems, potentials_of
@@ -65,10 +65,10 @@ class Calibration(Tabled):
 
 
 def _simulate(
-    name: Any, model: CompiledModel, count: int, entropy: list[int]
+    name: Any, model: CompiledModel, count: int, seed: list[int]
 ) -> tuple[list[dict[str, NDArray]], list[str]]:
     """The data sets, and any doubt that they come from the prior."""
-    graph, rng, problems = model.frozen_graph(), stream(entropy, 0), []
+    graph, rng, problems = model.frozen_graph(), stream(seed, 0), []
     if graph.likelihood_terms or graph.shared_improper or not graph.observed:
         cause = (
             "an improper prior"
@@ -77,7 +77,7 @@ def _simulate(
         )
         raise EvidenceError(f"'{name}' has {cause}, so data cannot be simulated from it.")
     if graph.prior_terms or any(chart.draw is None for chart in model.structure.charts.values()):
-        prior = refit(graph.prior_of(graph.free), 0.1, entropy)
+        prior = refit(graph.prior_of(graph.free), 0.1, seed)
         problems = [f"In drawing from the prior of '{name}': {x}" for x in prior.problems]
         pooled, size = pooled_values(prior.compiled(), prior.idata)
         rows = rng.choice(size, count, replace=count > size)
@@ -135,7 +135,7 @@ def calibrate(
     executor: Executor | None = None,
     checkpoint: Checkpoint | None = None,
     time_limit: float | None = None,
-    random_seed: Seed = None,
+    random_seed: RandomSeed = None,
     progressbar: bool = True,
 ) -> Calibration:
     """Simulate data sets like the observed one, and check the models' probabilities on them.
@@ -146,7 +146,7 @@ def calibrate(
     """
     if len(models) < 2 or simulations < 10 or not decisive > 1:
         raise ValueError("Calibration needs two models, ten simulations, and decisive above 1.")
-    names, entropy = list(models), entropy_of(random_seed)
+    names, seed = list(models), seed_of(random_seed)
     weights = prior_probabilities(names, prior)
     compiled = [
         x.compiled()
@@ -161,12 +161,12 @@ def calibrate(
         raise EvidenceError(
             "The models must give their observed variables the same names and shapes."
         )
-    truth = np.sort(stream(entropy, 0).choice(len(names), simulations, p=weights))
+    truth = np.sort(stream(seed, 0).choice(len(names), simulations, p=weights))
     data, problems = [], []
     for k, count in enumerate(np.bincount(truth, minlength=len(names)).tolist()):
-        made, doubts = _simulate(names[k], compiled[k], max(1, count), [*entropy, 1, k])
+        made, doubts = _simulate(names[k], compiled[k], max(1, count), [*seed, 1, k])
         data, problems = data + made[:count], problems + doubts
-    cases = [(one, [*entropy, 2, i]) for i, one in enumerate(data)]
+    cases = [(one, [*seed, 2, i]) for i, one in enumerate(data)]
     graphs = [replace(model.frozen_graph(), deterministics={}) for model in compiled]
     # Each job has data from every model, so those that a time limit allows are a fair sample.
     stride = -(-simulations // _SIMULATIONS_IN_A_JOB)
@@ -188,7 +188,7 @@ def calibrate(
     if np.isnan(probabilities).any():
         raise EvidenceError("A model gave its own simulated data no evidence. Check its density.")
     outcomes = truth[:, None] == np.arange(len(names))
-    p_value = _p_value(probabilities, outcomes, stream(entropy, 3)) if done else np.nan
+    p_value = _p_value(probabilities, outcomes, stream(seed, 3)) if done else np.nan
     if p_value <= _FALSE_ALARMS:
         problems.append(
             "The probabilities do not match how often each model made the data. Check that every "

@@ -67,7 +67,9 @@ def _scores(fit: Evidence) -> tuple[Any, float] | str:
     model = fit.compiled()
     if model.graph.likelihood_terms or fit.log_z == -np.inf:
         return "its likelihood is not a product over observed values"
-    if model.structure.held and any(model.structure.shapes[x] for x in model.structure.held):
+    if model.structure.marginalised and any(
+        model.structure.shapes[x] for x in model.structure.marginalised
+    ):
         return "its observations have discrete labels. Write it with pm.Mixture"
     values, count = pooled_values(model, fit.idata)
     if count * fit.basis.observations > _MOST_NUMBERS:

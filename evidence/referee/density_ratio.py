@@ -28,10 +28,10 @@ from ...inference.adapter import CompiledModel, Potentials, compile_graph, read_
 from ...inference.draws import points_of_trace
 from ...inference.monitor import (
     Monitor,
-    Seed,
-    entropy_of,
+    RandomSeed,
     in_time,
     monitored,
+    seed_of,
     stream,
     time_limited,
     until_expired,
@@ -50,7 +50,7 @@ from ..methods.trace import from_trace
 from ..ratio import BayesFactor, comparability_problems, potentials_of, ratio_of
 from ..remote import run_sharing_time
 from ..result import Basis, Estimate, Evidence, with_error
-from .nulls import Held, null_graph, read_null
+from .nulls import Fixed, null_graph, read_null
 
 _INNER_DRAWS = 24
 _MOST_STEPS = 400
@@ -68,7 +68,7 @@ def savage_dickey(
     target_se: float = 0.02,
     potentials: Potentials | None = None,
     time_limit: float | None = None,
-    random_seed: Seed = None,
+    random_seed: RandomSeed = None,
     progressbar: bool = True,
     backend: str | None = None,
 ) -> BayesFactor:
@@ -79,12 +79,12 @@ def savage_dickey(
     """
     check_options("auto", target_se, backend)
     graph = replace(read_model(model, potentials), backend=backend)
-    full, entropy = compile_graph(graph), entropy_of(random_seed)
-    held = read_null(full, null)
-    if shared := graph.shared_improper & {entry.name for entry in held}:
+    full, seed = compile_graph(graph), seed_of(random_seed)
+    fixed = read_null(full, null)
+    if shared := graph.shared_improper & {entry.name for entry in fixed}:
         raise EvidenceError(f"'{min(shared)}' is tested, so it needs a proper prior.")
     if null_model is None:
-        reduced = null_graph(graph, held)
+        reduced = null_graph(graph, fixed)
     else:
         reduced = read_model(null_model, potentials_of(null_model, potentials))
     bases = {"the full model": Basis.of(full), "the null": Basis.of(compile_graph(reduced))}
@@ -97,7 +97,7 @@ def savage_dickey(
         def fit_of(side: int) -> Evidence:
             estimator = by_tempering if side or idata is None else from_trace(idata)
             own = Monitor(bar=monitor.bar)
-            return evidence_of((graph, reduced)[side], estimator, each, [*entropy, side], own)
+            return evidence_of((graph, reduced)[side], estimator, each, [*seed, side], own)
 
         if fit is None or fit.method == "laplace" or fit.se > 1.5 * target_se:
             alone, fit = run_sharing_time([partial(fit_of, 1), partial(fit_of, 0)], None)
@@ -110,11 +110,11 @@ def savage_dickey(
 
         def ratios(fit: Evidence = fit) -> list[str]:
             """Add to the estimates, and name the one that is precise enough, if any is."""
-            rng = stream(entropy, 2)
+            rng = stream(seed, 2)
             points = points_of_trace(full, fit.idata, rng).reshape(-1, full.dimension)
             points = points[np.isfinite(points).all(axis=1)]  # a draw on a bound has no coordinates
             masses = [x.diagnostics["log_prior_mass"] for x in (fit, alone)]
-            average = partial(_averaged, full, compile_graph(reduced), held, rng=rng)
+            average = partial(_averaged, full, compile_graph(reduced), fixed, rng=rng)
             # Where the model is costly, a few draws first show whether all of them would do.
             stride = _PILOT_STRIDE if full.cost > _COSTLY else 1
             averaged, shape = average(points[::stride])
@@ -126,7 +126,7 @@ def savage_dickey(
                 if shape < 0.5 and averaged.se <= target_se:
                     return ["averaged"]
             if null_model is None and masses == [0, 0]:
-                estimates.update(_bridged(full, held, points, fit, each, entropy, monitor))
+                estimates.update(_bridged(full, fixed, points, fit, each, seed, monitor))
             return ["bridged"] if "bridged" in estimates else []
 
         usable = in_time(ratios)
@@ -172,13 +172,13 @@ def _contradictions(estimates: dict[str, Estimate], usable: list[str], floor: fl
 def _averaged(
     full: CompiledModel,
     null: CompiledModel,
-    held: list[Held],
+    fixed: list[Fixed],
     points: NDArray,
     rng: np.random.Generator,
 ) -> tuple[Estimate | None, float]:
     """The log Bayes factor from the mean above, and the Pareto shape of its terms."""
     tested = np.zeros(full.dimension, bool)
-    for entry in held:
+    for entry in fixed:
         block = full.blocks.get(entry.name)
         if block is None or block.shape != entry.mask.shape:
             return None, np.inf
@@ -229,18 +229,18 @@ def _integrated(
 
 def _bridged(
     full: CompiledModel,
-    held: list[Held],
+    fixed: list[Fixed],
     points: NDArray,
     fit: Evidence,
     wanted: float,
-    entropy: list[int],
+    seed: list[int],
     monitor: Monitor,
 ) -> dict[str, Estimate]:
     """SMC along t = t0 + s (t - t0), with s falling from 1 to 0."""
-    if not all(full.is_continuous(entry.name) for entry in held):
+    if not all(full.is_continuous(entry.name) for entry in fixed):
         return {}
     dial = pytensor.shared(np.float64(1.0))
-    graph, meter, rng = null_graph(full.graph, held, dial), Meter(), stream(entropy, 3)
+    graph, meter, rng = null_graph(full.graph, fixed, dial), Meter(), stream(seed, 3)
 
     def model_at(share: float) -> CompiledModel:
         dial.set_value(np.float64(share))
@@ -249,7 +249,7 @@ def _bridged(
     model, share, log_ratio, variance = model_at(1.0), 1.0, 0.0, 0.0
     settings = tempering.Settings.for_model(full)
     points = points[rng.permutation(len(points))[: settings.particles]]
-    state = tempering.state_at_posterior(model, points, settings, entropy, meter, labelled=False)
+    state = tempering.state_at_posterior(model, points, settings, seed, meter, labelled=False)
     stride = 0.25
     while share > 0:
         if state.stage >= _MOST_STEPS or stride < 1e-9 or monitor.expired:

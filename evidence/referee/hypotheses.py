@@ -17,7 +17,7 @@ import pymc as pm
 from ...inference import EvidenceError
 from ...inference.adapter import ModelGraph, Potentials, compile_graph, read_model
 from ...inference.adapter.edits import constrained
-from ...inference.monitor import Seed, entropy_of, time_limited
+from ...inference.monitor import RandomSeed, seed_of, time_limited
 from ..api import refit
 from ..ratio import BayesFactor, ratio_of
 from ..remote import run_sharing_time
@@ -108,14 +108,14 @@ def hypothesis(
     target_se: float = 0.02,
     potentials: Potentials | None = None,
     time_limit: float | None = None,
-    random_seed: Seed = None,
+    random_seed: RandomSeed = None,
 ) -> BayesFactor:
     """The Bayes factor of a statement over its complement, the whole model, or another statement.
 
     A statement is text such as ``"a > b > 0"`` or ``"|beta[age]| < 0.1"``, or a function from the
     model's variables, by name, to a condition. For a vector it must hold in every element.
     """
-    graph, entropy = read_model(model, potentials), entropy_of(random_seed)
+    graph, seed = read_model(model, potentials), seed_of(random_seed)
     condition = condition_of(statement, graph)
     if against == "unrestricted":
         rival = graph
@@ -132,5 +132,5 @@ def hypothesis(
     )
     graphs = {first: constrained(graph, "the hypothesis", condition), second: rival}
     each = target_se / np.sqrt(2)
-    jobs = [partial(refit, x, each, [*entropy, i]) for i, x in enumerate(graphs.values())]
+    jobs = [partial(refit, x, each, [*seed, i]) for i, x in enumerate(graphs.values())]
     return ratio_of(dict(zip(graphs, run_sharing_time(jobs, None), strict=True)))

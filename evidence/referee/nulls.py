@@ -14,7 +14,7 @@ from ...inference.adapter.edits import log_prior_at
 
 
 @dataclass(frozen=True)
-class Held:
+class Fixed:
     """The elements of one variable that the null fixes, and their values, in its shape."""
 
     name: str
@@ -22,14 +22,14 @@ class Held:
     values: NDArray
 
 
-def read_null(model: CompiledModel, null: Mapping[str, Any]) -> list[Held]:
+def read_null(model: CompiledModel, null: Mapping[str, Any]) -> list[Fixed]:
     if not isinstance(null, Mapping) or not null:
         raise TypeError('The null is a dict such as {"amplitude": 0.0} or {"beta[2]": 0.0}.')
-    held: dict[str, Held] = {}
+    fixed: dict[str, Fixed] = {}
     for text, value in null.items():
         name, index = read_element(model, text)
         shape = model.structure.shapes[name]
-        entry = held.setdefault(name, Held(name, np.zeros(shape, bool), np.zeros(shape)))
+        entry = fixed.setdefault(name, Fixed(name, np.zeros(shape, bool), np.zeros(shape)))
         try:
             entry.mask[index], entry.values[index] = True, value
         except (ValueError, TypeError) as error:
@@ -37,9 +37,9 @@ def read_null(model: CompiledModel, null: Mapping[str, Any]) -> list[Held]:
         whole = np.array_equal(entry.values, entry.values.round())
         if not np.isfinite(entry.values).all() or not (whole or model.is_continuous(name)):
             raise EvidenceError(f"'{text}' cannot take the value {value!r}.")
-    for entry in held.values():
+    for entry in fixed.values():
         _refuse_outside_prior(model, entry)
-    return list(held.values())
+    return list(fixed.values())
 
 
 def read_element(model: CompiledModel, text: str) -> tuple[str, tuple[int, ...]]:
@@ -77,37 +77,37 @@ def index_of(
     return tuple(index)
 
 
-def _refuse_outside_prior(model: CompiledModel, held: Held) -> None:
+def _refuse_outside_prior(model: CompiledModel, fixed: Fixed) -> None:
     """A value past a bound has no coordinate. One on the bound has an infinite one, and is fine."""
-    block, rng = model.blocks.get(held.name), np.random.default_rng(0)
-    if not model.is_continuous(held.name):
+    block, rng = model.blocks.get(fixed.name), np.random.default_rng(0)
+    if not model.is_continuous(fixed.name):
         whole = compile_graph(model.graph, sum_out=False)
         values = whole.values(whole.draw(200, rng), rng)
-        values[held.name] = np.where(held.mask, held.values, values[held.name]).astype(int)
-        if not (log_prior_at(whole, values, [held.name]) > -np.inf).any():
-            raise _not_nested(held)
+        values[fixed.name] = np.where(fixed.mask, fixed.values, values[fixed.name]).astype(int)
+        if not (log_prior_at(whole, values, [fixed.name]) > -np.inf).any():
+            raise _not_nested(fixed)
     if block is None or not block.bounded:
         return
-    if block.shape != held.mask.shape and not held.mask.all():
+    if block.shape != fixed.mask.shape and not fixed.mask.all():
         raise EvidenceError(
-            f"The elements of '{held.name}' are tied together, so fixing some of them does not "
+            f"The elements of '{fixed.name}' are tied together, so fixing some of them does not "
             "define a model. Write the null as a model, and use bayes_factor."
         )
     values = model.free_values(model.draw(200, rng))
-    values[held.name] = np.where(held.mask, held.values, values[held.name])
+    values[fixed.name] = np.where(fixed.mask, fixed.values, values[fixed.name])
     if np.isnan(model.points_of(values, rng)[:, block.columns]).any(axis=1).all():
-        raise _not_nested(held)
+        raise _not_nested(fixed)
 
 
-def _not_nested(held: Held) -> EvidenceError:
+def _not_nested(fixed: Fixed) -> EvidenceError:
     return EvidenceError(
-        f"The null value of '{held.name}' lies outside its prior, so the models are not nested. "
+        f"The null value of '{fixed.name}' lies outside its prior, so the models are not nested. "
         "Write the null as a model, and use bayes_factor."
     )
 
 
-def null_graph(graph: ModelGraph, null: list[Held], remaining: Any = None) -> ModelGraph:
+def null_graph(graph: ModelGraph, null: list[Fixed], remaining: Any = None) -> ModelGraph:
     """The model with the null's values in force, or with a share ``remaining`` of the way to go."""
-    for held in null:
-        graph = graph.with_fixed(held.name, held.values, held.mask, remaining)
+    for fixed in null:
+        graph = graph.with_fixed(fixed.name, fixed.values, fixed.mask, remaining)
     return graph

@@ -23,9 +23,9 @@ from ...inference.adapter.edits import has_width, log_prior_at, widened
 from ...inference.draws import pooled_values
 from ...inference.monitor import (
     Monitor,
-    Seed,
-    entropy_of,
+    RandomSeed,
     in_time,
+    seed_of,
     stream,
     time_limited,
     until_expired,
@@ -128,8 +128,8 @@ class _Refit(NamedTuple):
     idata: Any
 
 
-def _refit(graph: ModelGraph, target_se: float, entropy: list[int], draws: bool) -> _Refit:
-    fit = refit(graph, target_se, entropy)
+def _refit(graph: ModelGraph, target_se: float, seed: list[int], draws: bool) -> _Refit:
+    fit = refit(graph, target_se, seed)
     return _Refit(fit.log_z, fit.se, fit.problems, fit.idata if draws else None)
 
 
@@ -137,10 +137,10 @@ class _Curve:
     """One model's log evidence at every factor."""
 
     def __init__(
-        self, fit: Evidence, variable: str, factors: NDArray, target_se: float, entropy: list[int]
+        self, fit: Evidence, variable: str, factors: NDArray, target_se: float, seed: list[int]
     ) -> None:
         model, self.target_se = fit.compiled(), target_se
-        graph, self.entropy = model.frozen_graph(), entropy
+        graph, self.seed = model.frozen_graph(), seed
         name, mask = _elements(model, variable)
         self.graphs = [widened(graph, name, np.where(mask, x, 1.0)) for x in factors]
         # A width widens as it grows. A pm.Data may be a precision, or a lower bound.
@@ -164,7 +164,7 @@ class _Curve:
     def masses(self) -> NDArray:
         """The log mass of each prior, and its error. One in doubt gets a fit, which says why."""
         found = [
-            prior_mass(x, self.target_se / 2, self.entropy, Monitor(), by_tempering)
+            prior_mass(x, self.target_se / 2, self.seed, Monitor(), by_tempering)
             for x in until_expired(self.models)
         ]
         errors = [np.inf if x.problems else x.estimate.se for x in found]
@@ -224,7 +224,7 @@ class _Curve:
         """No weight can show values that a prior allows and that every fitted prior forbids."""
         if len(self.ends) == 1:
             return np.ones(len(self.models), bool)
-        rng, covered = stream(self.entropy, 0), []
+        rng, covered = stream(self.seed, 0), []
         for model in until_expired(self.models):
             values = model.values(model.draw(300, rng), rng)
             own, *others = (
@@ -239,7 +239,7 @@ def _sweep(curves: list[_Curve], executor: Executor | None) -> bool:
     """Fit and reweight until every factor is known. False if the time runs out first."""
     while tasks := in_time(lambda: [(curve, i) for curve in curves for i in curve.wanted()]):
         jobs = [
-            partial(_refit, x.graphs[i], x.target_se / 2, [*x.entropy, i], x.reweighs)
+            partial(_refit, x.graphs[i], x.target_se / 2, [*x.seed, i], x.reweighs)
             for x, i in tasks
         ]
         fits = run_all([partial(in_time, job) for job in jobs], executor)
@@ -260,7 +260,7 @@ def prior_sensitivity(
     *,
     target_se: float = 0.05,
     executor: Executor | None = None,
-    random_seed: Seed = None,
+    random_seed: RandomSeed = None,
     **options: Any,
 ) -> Sensitivity:
     """The log Bayes factor of ``model_a`` over ``model_b`` as one prior is widened and narrowed.
@@ -272,9 +272,9 @@ def prior_sensitivity(
     grid = _DEFAULT_FACTORS if factors is None else np.asarray(factors, float)
     if grid.ndim != 1 or not ((grid > 0) & (grid < np.inf)).all():
         raise ValueError("factors must be a list of positive numbers.")
-    grid, entropy = np.union1d(grid, [1.0]), entropy_of(random_seed)
+    grid, seed = np.union1d(grid, [1.0]), seed_of(random_seed)
     models = {"the first model": model_a, "the second model": model_b}
-    fits = fit_all(models, entropy, executor, target_se=target_se / 2, **options)
+    fits = fit_all(models, seed, executor, target_se=target_se / 2, **options)
     varied = [fit for fit in fits.values() if _has(fit, variable)]
     if not varied:
         raise EvidenceError(f"Neither model has a prior for '{variable}' with a width to change.")
@@ -286,7 +286,7 @@ def prior_sensitivity(
     ] * bool(left_out)
     grid, each = grid[valid], target_se / np.sqrt(len(varied))
     curves = {
-        name: _Curve(fit, variable, grid, each, [*entropy, 1, side])
+        name: _Curve(fit, variable, grid, each, [*seed, 1, side])
         for side, (name, fit) in enumerate(fits.items())
         if _has(fit, variable)
     }

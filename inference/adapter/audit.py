@@ -18,13 +18,15 @@ def audit(model: CompiledModel) -> int:
     # The stream is fixed, so a model is refused for every seed or for none.
     rng = np.random.default_rng(0)
     try:
-        points, held = model.draw_with_held(count, rng)
+        points, marginalised = model.draw_with_marginalised(count, rng)
     except ValueError as error:
         raise EvidenceError(_invalid_prior(model, error)) from error
     _refuse_atoms(model, points)
     undefined = np.isnan(model.terms(points)).any(axis=0)
     if undefined.mean() > _NEGLIGIBLE_MASS:
-        _refuse_real_faults(model, points[undefined], [x[..., undefined] for x in held], count)
+        _refuse_real_faults(
+            model, points[undefined], [x[..., undefined] for x in marginalised], count
+        )
     return count
 
 
@@ -47,12 +49,12 @@ def _fault(name: str, share: str, detail: str = "") -> str:
 
 
 def _refuse_real_faults(
-    model: CompiledModel, points: np.ndarray, held: list[np.ndarray], drawn: int
+    model: CompiledModel, points: np.ndarray, marginalised: list[np.ndarray], drawn: int
 ) -> None:
     """A NaN that comes only from overflow, far out in a vague prior, counts as zero density."""
     structure = model.structure
     totals = model.bound(structure.by_name_without_overflow)(
-        *model.inputs(points), *held, size=len(points)
+        *model.inputs(points), *marginalised, size=len(points)
     )
     for name, total in zip(structure.pointwise, totals, strict=True):
         share = np.isnan(total).sum() / drawn

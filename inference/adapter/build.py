@@ -53,8 +53,8 @@ class _Template:
         ends = iter(int(x.item()) for x in sizes[2 * count :])
         supports = {name: (next(ends), next(ends)) for name in self.finite}
 
-        def compiled(held: tuple[str, ...], summed: tuple[Summed, ...]) -> CompiledModel:
-            key = (Sizes(tuple(shapes[:count]), tuple(shapes[count:])), held, summed)
+        def compiled(marginalised: tuple[str, ...], summed: tuple[Summed, ...]) -> CompiledModel:
+            key = (Sizes(tuple(shapes[:count]), tuple(shapes[count:])), marginalised, summed)
             if key not in self._structures:
                 self._structures[key] = Structure(self.graph, *key)
             return CompiledModel(graph, self._structures[key], data)
@@ -78,12 +78,12 @@ def _is_random(expression: Any) -> bool:
 
 def _summable(model: CompiledModel, name: str, low: int, high: int) -> Summed | None:
     structure = model.structure
-    variable = structure.held[name]
+    variable = structure.marginalised[name]
     if any(depends(chart.value, [variable]) for chart in structure.charts.values()):
         return None
     users = [term for term, graph in structure.pointwise.items() if depends(graph, [variable])]
     terms = Program(
-        [*structure.inputs, *structure.held.values()],
+        [*structure.inputs, *structure.marginalised.values()],
         simplify([structure.pointwise[x] for x in users]),
     )
     size = math.prod(structure.shapes[name])

@@ -172,17 +172,19 @@ class CompiledModel:
         value, *gradients = self._at(self.structure.jacobian_gradient, points, np.ones(1))
         return value, self._points(gradients, len(points))
 
-    def draw_with_held(self, count: int, rng: np.random.Generator) -> tuple[NDArray, list[NDArray]]:
+    def draw_with_marginalised(
+        self, count: int, rng: np.random.Generator
+    ) -> tuple[NDArray, list[NDArray]]:
         outputs = self.bound(self.structure.draws)(*self._centrings(), rng=rng, size=count)
         return self._points(outputs[: len(self.blocks)], count), outputs[len(self.blocks) :]
 
     def draw(self, count: int, rng: np.random.Generator) -> NDArray:
         """Points from the base density."""
-        return self.draw_with_held(count, rng)[0]
+        return self.draw_with_marginalised(count, rng)[0]
 
-    def pointwise(self, points: NDArray, held: Sequence[NDArray]) -> dict[str, NDArray]:
+    def pointwise(self, points: NDArray, marginalised: Sequence[NDArray]) -> dict[str, NDArray]:
         """Each variable's elementwise log density, with the batch as the last axis."""
-        outputs = self._at(self.structure.by_name, points, *held)
+        outputs = self._at(self.structure.by_name, points, *marginalised)
         return dict(zip(self.structure.pointwise, outputs, strict=True))
 
     def free_values(self, points: NDArray) -> dict[str, NDArray]:
@@ -209,10 +211,15 @@ class CompiledModel:
     def completed(
         self, given: list[NDArray], count: int, rng: np.random.Generator | None
     ) -> dict[str, NDArray]:
-        """The same, from the values of the variables with coordinates and then the held ones."""
+        """The same, from the variables with coordinates and then the marginalised ones."""
         structure, stream = self.structure, rng or np.random.default_rng(0)
         derived = self.bound(structure.derived, given)(*given, rng=stream, size=count)
-        names = [*self.blocks, *structure.held, *structure.imputed, *self.graph.deterministics]
+        names = [
+            *self.blocks,
+            *structure.marginalised,
+            *structure.imputed,
+            *self.graph.deterministics,
+        ]
         found = dict(zip(names, [*given, *derived], strict=True))
         ordered = [*self.graph.free, *self.graph.deterministics]
         return {name: np.ascontiguousarray(np.moveaxis(found[name], -1, 0)) for name in ordered}

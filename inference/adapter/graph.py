@@ -87,25 +87,25 @@ class ModelGraph:
     ) -> "ModelGraph":
         """Hold a variable, or its elements in ``mask``, at ``value``, as ``pm.do`` does.
 
-        Where only elements are held, the variable keeps its prior and the rest of the model sees
-        the held values, so the other elements have their marginal prior. With ``remaining``, they
-        are held that share of the way from ``value`` to their own.
+        Where only elements are fixed, the variable keeps its prior and the rest of the model sees
+        the fixed values, so the other elements have their marginal prior. With ``remaining``, they
+        are fixed that share of the way from ``value`` to their own.
         """
         variable = self.free[name]
         stand_in = variable.type()
         cut = self.substituted({variable: stand_in})
         if np.all(mask) and remaining is None:
-            held = pt.broadcast_to(value, variable.type.shape) if _sized(variable) else value
+            fixed = pt.broadcast_to(value, variable.type.shape) if _sized(variable) else value
             free = {other: x for other, x in cut.free.items() if other != name}
             cut = replace(
                 cut,
                 free=free,
                 transforms={other: t for other, t in self.transforms.items() if other != name},
             )
-            return cut.substituted({stand_in: _like(variable, held)})
+            return cut.substituted({stand_in: _like(variable, fixed)})
         value = value if remaining is None else value + remaining * (variable - value)
-        held = cut.substituted({stand_in: _like(variable, pt.where(mask, value, variable))})
-        return replace(held, free=held.free | {name: variable})
+        fixed = cut.substituted({stand_in: _like(variable, pt.where(mask, value, variable))})
+        return replace(fixed, free=fixed.free | {name: variable})
 
     def is_used(self, name: str, but_by: str = "") -> bool:
         """Whether anything in the model, other than the term ``but_by``, needs the variable."""

@@ -47,7 +47,7 @@ def _response(structure: Structure) -> tuple[list[str], Program] | None:
     graph = structure.graph
     moments = [_mean_and_sd(structure, name) for name in graph.observed]
     known = [pair for pair in moments if pair is not None]
-    if len(known) < len(moments) or graph.likelihood_terms or structure.held:
+    if len(known) < len(moments) or graph.likelihood_terms or structure.marginalised:
         return None
     if not known or any(chart.draw is None for chart in structure.charts.values()):
         return None
@@ -119,7 +119,7 @@ class _Programs:
 def _programs(whole: Structure, names: tuple[str, ...]) -> _Programs | None:
     """None if the design is fixed, when the posterior is near enough Gaussian as it stands."""
     rest = Structure(whole.graph, whole.sizes, names, ())
-    zeros = {value: pt.zeros(value.type.shape) for value in rest.held.values()}
+    zeros = {value: pt.zeros(value.type.shape) for value in rest.marginalised.values()}
     products, varies = pt.constant(0.0), False
     for name, y in rest.graph.observations.items():
         mean, sd = rest.placed(_mean_and_sd(rest, name) or ())
@@ -143,7 +143,7 @@ def _programs(whole: Structure, names: tuple[str, ...]) -> _Programs | None:
     return _Programs(
         rest,
         Program(rest.inputs, simplify(outputs)),
-        Program([*rest.inputs, *rest.held.values()], simplify(totals)),
+        Program([*rest.inputs, *rest.marginalised.values()], simplify(totals)),
     )
 
 

@@ -45,10 +45,14 @@ def depends(expression: Any, on: Iterable[Any]) -> bool:
 
 
 class Structure:
-    """``held`` names the variables that are inputs, and have no coordinates of their own."""
+    """The ``marginalised`` variables are inputs, and have no coordinates of their own."""
 
     def __init__(
-        self, graph: ModelGraph, sizes: Sizes, held: tuple[str, ...], summed: tuple[Summed, ...]
+        self,
+        graph: ModelGraph,
+        sizes: Sizes,
+        marginalised: tuple[str, ...],
+        summed: tuple[Summed, ...],
     ) -> None:
         self.graph, self.sizes, self.summed = graph, sizes, summed
         self.shapes = dict(zip(graph.free, sizes.values, strict=True))
@@ -56,12 +60,12 @@ class Structure:
             name: pt.TensorType(variable.type.dtype, self.shapes[name])(name)
             for name, variable in graph.free.items()
         }
-        self.held = {name: self.values[name] for name in held}
+        self.marginalised = {name: self.values[name] for name in marginalised}
         self.imputed = _unused_imputations(graph)
         self.coordinates = {
             name: pt.TensorType("float64", shape)(f"{name}_coordinates")
             for name, shape in zip(graph.free, sizes.coordinates, strict=True)
-            if name not in held and name not in self.imputed
+            if name not in marginalised and name not in self.imputed
         }
         self._at = {graph.free[name]: value for name, value in self.values.items()}
         self._at |= {graph.observed[name]: y for name, y in graph.observations.items()}
@@ -90,7 +94,7 @@ class Structure:
         centring = pt.dscalar(f"{name}_centring") if depends(random, self.values.values()) else None
         value, shape = self.values[name], self.shapes[name]
         variable = charts.Variable(random, value, self.densities[name], shape, transform, centring)
-        if charts.has_centring(random) and depends(random, self.held.values()):
+        if charts.has_centring(random) and depends(random, self.marginalised.values()):
             return charts.transformed(variable, self.coordinates[name])
         if centring is not None and charts.has_centring(random) and transform is None:
             self.centrings[name] = centring
@@ -199,21 +203,23 @@ class Structure:
 
     @cached_property
     def by_name(self) -> Program:
-        """Coordinates and held values to every entry of ``pointwise``."""
-        return Program([*self.inputs, *self.held.values()], simplify([*self.pointwise.values()]))
+        """Coordinates and marginalised values to every entry of ``pointwise``."""
+        return Program(
+            [*self.inputs, *self.marginalised.values()], simplify([*self.pointwise.values()])
+        )
 
     @cached_property
     def by_name_without_overflow(self) -> Program:
         totals = [term.sum() for term in self.pointwise.values()]
-        return Program([*self.inputs, *self.held.values()], without_overflow(totals))
+        return Program([*self.inputs, *self.marginalised.values()], without_overflow(totals))
 
     @cached_property
     def draws(self) -> Program:
-        """Centrings to draws from the base: the coordinates, and then the held values."""
+        """Centrings to draws from the base: the coordinates, and then the marginalised values."""
         drawn: dict[Any, Any] = {}
         coordinates = {}
         for name, value in self.values.items():
-            if name in self.held:
+            if name in self.marginalised:
                 drawn[value] = replaced([self.random(name)], drawn)[0]
             elif name in self.charts:
                 u, chart = self.coordinates[name], self.charts[name]
@@ -223,8 +229,8 @@ class Structure:
                     draw = pm.StudentT.dist(2, mu=centre, sigma=_STAND_IN_SCALE, size=u.type.shape)
                 coordinates[name] = replaced([draw.astype("float64")], drawn)[0]
                 drawn[value] = replaced([chart.value], drawn | {u: coordinates[name]})[0]
-        held = [drawn[value] for value in self.held.values()]
-        return Program(list(self.centrings.values()), [*coordinates.values(), *held])
+        marginalised = [drawn[value] for value in self.marginalised.values()]
+        return Program(list(self.centrings.values()), [*coordinates.values(), *marginalised])
 
     @cached_property
     def conditionals(self) -> Program:
@@ -238,11 +244,11 @@ class Structure:
 
     @cached_property
     def derived(self) -> Program:
-        """Those values and the held ones to the imputed variables, and then the deterministics."""
+        """Those values and the marginalised ones to the imputed variables and deterministics."""
         imputed = {self.values[name]: self.random(name) for name in self.imputed}
         deterministics = replaced(self.graph.deterministics.values(), self._at)
         outputs = [*imputed.values(), *replaced(deterministics, imputed)]
-        given = [self.values[name] for name in [*self.charts, *self.held]]
+        given = [self.values[name] for name in [*self.charts, *self.marginalised]]
         return Program(given, outputs if imputed else simplify(outputs))
 
     @cached_property

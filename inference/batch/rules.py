@@ -74,8 +74,8 @@ def typed(rule: Callable[..., Any], node: Any) -> Callable[..., Any]:
         return rule
     if all(getattr(x.type, "dtype", None) == "float64" for x in [*node.inputs, result]):
         return rule
-    declared, held = result_type(result), widest(result.type.dtype)
-    return lambda *values: np.asarray(np.asarray(rule(*values), declared), held)
+    declared, stored = result_type(result), widest(result.type.dtype)
+    return lambda *values: np.asarray(np.asarray(rule(*values), declared), stored)
 
 
 @rule_for.register

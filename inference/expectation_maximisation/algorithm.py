@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..adapter import Potentials, State, read_model, some_of
 from ..errors import EvidenceError
-from ..monitor import Seed, entropy_of, monitored, stream
+from ..monitor import RandomSeed, monitored, seed_of, stream
 from .iteration import CollapseError, Iteration, Path, StepError
 from .objective import Expectation, Incomplete
 from .standard_errors import errors_of
@@ -116,7 +116,7 @@ def em(
     max_iterations: int = 500,
     tolerance: float = 1e-7,
     potentials: Potentials | None = None,
-    random_seed: Seed = 0,
+    random_seed: RandomSeed = 0,
     progressbar: bool = False,
 ) -> EMResult:
     """Maximise the likelihood with the ``latent`` variables integrated out.
@@ -138,7 +138,7 @@ def em(
     if starts < 1 or max_iterations < 1 or not tolerance > 0:
         raise ValueError("starts and max_iterations must be at least 1, and tolerance positive.")
     graph = read_model(model, potentials, roles_matter=objective == "mle", integrate=False)
-    rng = stream(entropy_of(random_seed), 0)
+    rng = stream(seed_of(random_seed), 0)
     with monitored(progressbar) as monitor:
         incomplete = Incomplete(graph, latent, objective == "map", e_step == "auto", rng)
         given = {n: x for n, x in graph.initial_values.items() if n in incomplete.parameters}

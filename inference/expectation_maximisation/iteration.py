@@ -64,7 +64,7 @@ class Iteration:
         """The M step."""
         model = self.model
         self.m_steps += 1
-        top, information, reached = newton.maximise(
+        top, information, reached = newton.newton(
             lambda x: model.q(x, given), given.point, self._information, model.bounded
         )
         resolved = (newton.scale_of(information) > _RESOLUTION * np.abs(top)).all()

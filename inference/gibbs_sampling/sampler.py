@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..adapter import Joint, State, batch_size, read_model, some_of
 from ..draws import labelled, posterior_values
 from ..errors import EvidenceError
-from ..monitor import Monitor, Seed, entropy_of, monitored, stream
+from ..monitor import Monitor, RandomSeed, monitored, seed_of, stream
 from ..structure.blanket import Blanket
 from .conjugate import conjugate_candidates
 from .rounding import often_rounded
@@ -189,7 +189,7 @@ class Gibbs:
         tune: int = 500,
         chains: int = 4,
         initvals: Mapping[str, ArrayLike] | None = None,
-        random_seed: Seed = None,
+        random_seed: RandomSeed = None,
         progressbar: bool = False,
     ) -> xr.DataTree:
         """Run the chains together. The arguments are those of ``gibbs``."""
@@ -197,10 +197,10 @@ class Gibbs:
             raise ValueError("draws and chains must be at least 1, and tune at least 0.")
         if (stored := draws * chains * sum(map(self.joint.size, self.joint.shapes))) > _MOST_STORED:
             raise ValueError(f"The trace would hold {stored:.2g} numbers. Ask for fewer draws.")
-        entropy = entropy_of(random_seed)
+        seed = seed_of(random_seed)
         with monitored(progressbar) as monitor:
             while True:
-                rng = stream(entropy, 0)
+                rng = stream(seed, 0)
                 trace = self._run(self.start(chains, rng, initvals), tune, draws, rng, monitor)
                 flat = {name: x.reshape(*x.shape[:-2], -1) for name, x in trace.items()}
                 # The posterior can lie where no probe did. A conditional that fails there is
@@ -297,7 +297,7 @@ def gibbs(
     tune: int = 500,
     chains: int = 4,
     initvals: Mapping[str, ArrayLike] | None = None,
-    random_seed: Seed = None,
+    random_seed: RandomSeed = None,
     progressbar: bool = True,
     quiet: bool = False,
 ) -> xr.DataTree:

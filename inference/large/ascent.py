@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from ..adapter import Block, CompiledModel
 from ..errors import EvidenceError
 from ..monitor import Monitor
-from ..optimisation.climb import Objective, climb
+from ..optimisation.lbfgs import Objective, lbfgs
 from .curvature import Expansion, conjugate_gradients
 from .preconditioner import Preconditioner, balanced
 
@@ -37,10 +37,10 @@ def rebalanced(here: Expansion, blocks: Sequence[Block], rng: np.random.Generato
     return replace(here, metric=balanced(times, here.metric, blocks, rng))
 
 
-def climbed(here: Expansion, tolerance: float, iterations: int = 400) -> tuple[Expansion, bool]:
+def lbfgs_from(here: Expansion, tolerance: float, iterations: int = 400) -> tuple[Expansion, bool]:
     """By L-BFGS alone; and whether its next step promised less than ``tolerance``."""
     metric: Any = here.metric
-    tops, _, converged = climb(here.objective, here.point[None], metric, iterations, tolerance)
+    tops, _, converged = lbfgs(here.objective, here.point[None], metric, iterations, tolerance)
     return Expansion.at(here.objective, tops[0], metric), bool(converged[0])
 
 
@@ -55,7 +55,7 @@ def begin(objective: Objective, start: NDArray, moving: NDArray) -> Expansion:
     return here
 
 
-def ascend(
+def preconditioned_lbfgs(
     here: Expansion,
     blocks: Sequence[Block],
     tolerance: float,
@@ -66,13 +66,13 @@ def ascend(
     stages = (15, 30, 60, 120, 240, 400, 400)
     for done, iterations in enumerate(stages):
         monitor.report("Climbing", done / len(stages))
-        here, converged = climbed(rebalanced(here, blocks, rng), tolerance, iterations)
+        here, converged = lbfgs_from(rebalanced(here, blocks, rng), tolerance, iterations)
         if converged or monitor.expired:
             break
     return here
 
 
-def finished(here: Expansion, tolerance: float, monitor: Monitor) -> tuple[Expansion, bool]:
+def newton_cg(here: Expansion, tolerance: float, monitor: Monitor) -> tuple[Expansion, bool]:
     """Step until the next would gain less than ``tolerance``; and whether that came about."""
     for _ in range(8):
         slope = here.metric.whiten_gradient(here.gradient[None])[0]
@@ -87,5 +87,5 @@ def finished(here: Expansion, tolerance: float, monitor: Monitor) -> tuple[Expan
             return here, True
         if monitor.expired:
             break
-        here = climbed(here, tolerance / 100)[0]
+        here = lbfgs_from(here, tolerance / 100)[0]
     return here, False

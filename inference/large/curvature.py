@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy.linalg import eigh_tridiagonal
 
 from ..monitor import expired
-from ..optimisation.climb import Objective
+from ..optimisation.lbfgs import Objective
 from ..proposals.gaussian import squared_norms
 from .preconditioner import Preconditioner
 

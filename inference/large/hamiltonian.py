@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from ..adapter import Block
 from ..batch import in_parallel
 from ..monitor import Monitor
-from ..optimisation.climb import Objective
+from ..optimisation.lbfgs import Objective
 from ..proposals.gaussian import Gaussian, squared_norms
 from ..smc.moves import adapted, leapfrog, leapfrog_steps
 from .ascent import rebalanced

@@ -7,7 +7,7 @@ from ..adapter import CompiledModel
 from ..monitor import expired, until_expired
 from ..proposals.gaussian import Gaussian
 from ..target import Target
-from .climb import Objective, climb
+from .lbfgs import Objective, lbfgs
 
 
 def over_integers(
@@ -23,7 +23,7 @@ def over_integers(
     )
     for _ in until_expired(range(100 if len(steps) else 0)):
         best = np.nanargmax(heights)
-        more, reached, _ = climb(objective, tops[best] + steps, metric, 40, 1e-3)
+        more, reached, _ = lbfgs(objective, tops[best] + steps, metric, 40, 1e-3)
         if not np.nanmax(reached) > heights[best] + 1e-6:
             break
         tops, heights = more, reached
@@ -106,5 +106,5 @@ def _profile(
         return values, np.c_[np.where(fixed[rows[:, -1].astype(int)], 0, gradient), 0 * rows[:, -1]]
 
     metric = Gaussian.diagonal(np.zeros(len(scale) + 1), np.r_[scale, 1.0])
-    tops, heights, _ = climb(tagged, np.c_[points, np.arange(len(points))], metric, 25, 1e-3)
+    tops, heights, _ = lbfgs(tagged, np.c_[points, np.arange(len(points))], metric, 25, 1e-3)
     return tops[:, :-1], heights

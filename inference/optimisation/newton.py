@@ -25,14 +25,14 @@ def curvature(slope: Callable[[NDArray], NDArray], point: NDArray, scale: NDArra
     return (rows + rows.T) / 2
 
 
-def ascent(information: NDArray, gradient: NDArray) -> NDArray:
+def newton_step(information: NDArray, gradient: NDArray) -> NDArray:
     """Newton's step, with upward curvature taken as downward so that it always climbs."""
     scale = scale_of(information)
     values, vectors = np.linalg.eigh(information * scale * scale[:, None])
     return scale * (vectors @ (vectors.T @ (scale * gradient) / np.maximum(np.abs(values), 1e-10)))
 
 
-def maximise(
+def newton(
     f: Smooth, point: NDArray, information: NDArray | None, logarithmic: NDArray
 ) -> tuple[NDArray, NDArray, bool]:
     """The top, the curvature near it, and whether it was reached.
@@ -47,7 +47,7 @@ def maximise(
             information, fresh = curvature(lambda x: f(x)[1], point, scale_of(information)), True
         if not np.isfinite(value + gradient.sum() + information.sum()):
             break
-        step = ascent(information, gradient)
+        step = newton_step(information, gradient)
         promise = float(step @ gradient)
         if promise < 1e-16 or last / 4 < promise < 1e-9:  # the second: only rounding is left
             return point, information, True

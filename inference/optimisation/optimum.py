@@ -26,14 +26,14 @@ from ..adapter import (
 from ..adapter.large import hyperparameters, starting_point
 from ..batch import checked
 from ..draws import labelled, points_of_trace
-from ..large.ascent import ascend, begin, finished, is_large
-from ..monitor import Monitor, Seed, entropy_of, expired, monitored, stream
+from ..large.ascent import begin, is_large, newton_cg, preconditioned_lbfgs
+from ..monitor import Monitor, RandomSeed, expired, monitored, seed_of, stream
 from ..proposals.gaussian import DENSE_LIMIT, Gaussian, fit_gaussian
 from ..smc import tempering
 from ..smc.modes import capped, ceiling_of, continuous_metric, discrete_axes, far_points
 from ..smc.population import temper
 from ..target import Meter, Target
-from .climb import Objective, by_differences, climb, local_gaussian
+from .lbfgs import Objective, by_differences, lbfgs, local_gaussian
 from .maxima import collapsing_scale, identified, over_integers
 
 type Goal = Literal["map", "mle"]
@@ -76,7 +76,7 @@ def optimize(
     starts: int = 32,
     idata: Any = None,
     potentials: Potentials | None = None,
-    random_seed: Seed = None,
+    random_seed: RandomSeed = None,
     progressbar: bool = False,
 ) -> Optimum:
     """Maximise the posterior density (``"map"``) or the likelihood within the prior's support.
@@ -89,27 +89,27 @@ def optimize(
     compiled = compile_graph(read_model(model, potentials, roles_matter=objective == "mle"))
     with monitored(progressbar) as monitor:
         audit(compiled)
-        return maximise(compiled, objective, idata, entropy_of(random_seed), monitor, starts)
+        return maximise(compiled, objective, idata, seed_of(random_seed), monitor, starts)
 
 
 def maximise(
     model: CompiledModel,
     goal: Goal,
     idata: Any,
-    entropy: list[int],
+    seed: list[int],
     monitor: Monitor,
     starts: int = 32,
 ) -> Optimum:
     # A lone discrete variable is a parameter to maximise over. A vector of labels is summed out.
-    if any(math.prod(model.structure.shapes[name]) == 1 for name in model.structure.held):
+    if any(math.prod(model.structure.shapes[name]) == 1 for name in model.structure.marginalised):
         model = compile_graph(model.frozen_graph(), sum_out="vectors")
-    centred, rng = model.recentred(1.0), stream(entropy, 0)
+    centred, rng = model.recentred(1.0), stream(seed, 0)
     if not model.dimension:
         return _optimum(centred, goal, np.zeros(0), True, [])
     if is_large(model):
         return _maximise_large(centred, goal, idata, rng, monitor)
     if idata is None:
-        state = temper(model, quick_settings(model), entropy, Meter(), monitor)[0]
+        state = temper(model, quick_settings(model), seed, Meter(), monitor)[0]
         source = model.recentred(state.centring)
         points, scouts = (
             centred.points_from(source, x) for x in (state.particles.points, state.scouts)
@@ -129,13 +129,13 @@ def maximise(
     if goal == "map":
         leads = np.vstack([best[:2], far])
         chosen = np.vstack(
-            [chosen, climb(natural_objective(target, "mle", metric), leads, metric, 50, 1e-5)[0]]
+            [chosen, lbfgs(natural_objective(target, "mle", metric), leads, metric, 50, 1e-5)[0]]
         )
-    tops, heights, _ = climb(objective, chosen, metric, 150, 1e-3)
+    tops, heights, _ = lbfgs(objective, chosen, metric, 150, 1e-3)
     tops, heights = over_integers(objective, tops, heights, metric, discrete_axes(target))
     leaders = tops[np.argsort(-np.nan_to_num(heights, nan=-np.inf))[:3]]
     top, height, converged = max(
-        (polish(objective, x, metric) for x in leaders), key=lambda x: x[1]
+        (restarted_lbfgs(objective, x, metric) for x in leaders), key=lambda x: x[1]
     )
     collapsing = collapsing_scale(target, objective, top, height, points, metric)
     if collapsing is None:
@@ -161,8 +161,10 @@ def _maximise_large(
         start = np.nanmedian(points_of_trace(model, idata, rng), axis=(0, 1))
     moving = np.ones(model.dimension, bool)
     objective = natural_objective(Target(model), goal, Gaussian.diagonal(start, moving))
-    here = ascend(begin(objective, start, moving), list(model.blocks.values()), 1e-5, rng, monitor)
-    top, converged = finished(here, 1e-8 * model.dimension, monitor)
+    here = preconditioned_lbfgs(
+        begin(objective, start, moving), list(model.blocks.values()), 1e-5, rng, monitor
+    )
+    top, converged = newton_cg(here, 1e-8 * model.dimension, monitor)
     scales = ", ".join(repr(model.name_of(column)) for column in hyperparameters(model))
     problem = (
         f"This is the joint maximum over {scales} and very many other unknowns, which can put a "
@@ -205,13 +207,15 @@ def natural_objective(target: Target, goal: Goal, metric: Gaussian) -> Objective
     return objective
 
 
-def polish(objective: Objective, top: NDArray, metric: Gaussian) -> tuple[NDArray, float, bool]:
+def restarted_lbfgs(
+    objective: Objective, top: NDArray, metric: Gaussian
+) -> tuple[NDArray, float, bool]:
     """Climb on from ``top``, renewing the metric from the curvature, until nothing is gained."""
     height = float(objective(top[None])[0][0])
     for _ in range(8):
         if len(top) <= DENSE_LIMIT:
             metric = local_gaussian(objective, top, metric)[0]
-        tops, heights, converged = climb(objective, top[None], metric, 60 + len(top), 1e-11)
+        tops, heights, converged = lbfgs(objective, top[None], metric, 60 + len(top), 1e-11)
         top, gain, height = tops[0], heights[0] - height, float(heights[0])
         if gain < 1e-6 or (converged[0] and gain < 1e-4):
             return top, height, True
@@ -233,8 +237,10 @@ def _optimum(
         )
     }
     used = graph.free_ancestors(graph.likelihood_inputs(), direct=True)
-    if not set(used).isdisjoint(model.structure.held):
-        parents = [x for name in model.structure.held for x in graph.free[name].owner.inputs]
+    if not set(used).isdisjoint(model.structure.marginalised):
+        parents = [
+            x for name in model.structure.marginalised for x in graph.free[name].owner.inputs
+        ]
         used += graph.free_ancestors(parents, direct=True)
     if expired():
         converged, problems = False, ["The time limit cut the climb short. Allow more time."]

@@ -15,7 +15,7 @@ from .mixture import Mixture, fit_mixture
 from .triangular import BentProposal, fit_triangular
 from .warp import fit_warped
 
-_POLISH = 3
+_EM_ROUNDS = 3
 _GUARD_SHARE = 0.15
 
 
@@ -59,8 +59,10 @@ def best_proposal(
     order = np.r_[tuple(block.columns for block in ranked)]
     scalars = sum(math.prod(block.shape) == 1 for block in ranked)
     families: list[Callable[[NDArray, float], Proposal | None]] = [
-        lambda x, worth: fit_mixture(x, worth, polish=_POLISH),
-        lambda x, worth: fit_warped(x, worth, lambda z: fit_mixture(z, worth, polish=_POLISH)),
+        lambda x, worth: fit_mixture(x, worth, em_rounds=_EM_ROUNDS),
+        lambda x, worth: fit_warped(
+            x, worth, lambda z: fit_mixture(z, worth, em_rounds=_EM_ROUNDS)
+        ),
     ]
     if len(order) <= DENSE_LIMIT:
         families.append(lambda x, worth: _bent(x, worth, order, len(order)))
@@ -90,7 +92,7 @@ def _bent(points: NDArray, effective: float, order: NDArray, leading: int) -> Pr
             if leading == len(order)
             else None
         )
-        mixture = fit_mixture(rows, effective, whole=white, polish=_POLISH)
+        mixture = fit_mixture(rows, effective, whole=white, em_rounds=_EM_ROUNDS)
         return _with_long_tails(mixture, bending.governors)
 
     return BentProposal(bending, fit_warped(z, effective, fit) or fit(z))

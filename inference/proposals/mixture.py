@@ -139,33 +139,33 @@ def with_best_tails(mixture: Mixture, points: NDArray) -> Mixture:
 def fit_mixture(
     points: NDArray,
     effective: float,
-    seeds: Sequence[Gaussian] = (),
+    missed_modes: Sequence[Gaussian] = (),
     whole: Gaussian | None = None,
-    polish: int = 0,
+    em_rounds: int = 0,
 ) -> Mixture:
-    """Fit points worth ``effective`` independent ones, with ``polish`` rounds of EM.
+    """Fit points worth ``effective`` independent ones, with ``em_rounds`` of EM.
 
-    ``seeds`` are components known in advance, such as a spike inside a broader mode, which no
-    straight cut would isolate. ``whole`` is the Gaussian to use if the points need no splitting.
+    ``missed_modes`` are known in advance, such as a spike inside a broader mode, which no straight
+    cut would isolate. ``whole`` is the Gaussian to use if the points need no splitting.
     """
     worth = min(1.0, effective / len(points))
     rest = points
-    if seeds:
-        broad = student([*seeds, fit_gaussian(points, effective)])
-        unexplained = broad.log_joint(broad.distances(points)).argmax(axis=0) == len(seeds)
+    if missed_modes:
+        broad = student([*missed_modes, fit_gaussian(points, effective)])
+        unexplained = broad.log_joint(broad.distances(points)).argmax(axis=0) == len(missed_modes)
         rest, whole = points[unexplained], None
     leaves = []
-    if len(rest) * worth >= _smallest_leaf(points) or not seeds:
+    if len(rest) * worth >= _smallest_leaf(points) or not missed_modes:
         splits = points.shape[1] <= _MOST_DIMENSIONS_TO_SPLIT
         leaves = _split(rest, worth, depth=8 if splits else 0)[0]
-    if len(leaves) == 1 and not seeds:
+    if len(leaves) == 1 and not missed_modes:
         return with_best_tails(student([whole or fit_gaussian(points, effective)]), points)
     components = [fit_gaussian(leaf, len(leaf) * worth) for leaf in leaves]
     sizes = [len(leaf) for leaf in leaves] + [
-        1 + (len(points) - len(rest)) / len(seeds) for _ in seeds
+        1 + (len(points) - len(rest)) / len(missed_modes) for _ in missed_modes
     ]
-    mixture = student([*components, *seeds], np.array(sizes, float))
-    for _ in range(max(polish, bool(seeds))):
+    mixture = student([*components, *missed_modes], np.array(sizes, float))
+    for _ in range(max(em_rounds, bool(missed_modes))):
         mixture = _em_step(mixture, points, worth, len(components))
     weights = (1 - _LEAST_WEIGHT) * mixture.weights + _LEAST_WEIGHT / len(mixture.weights)
     return with_best_tails(replace(mixture, weights=weights), points)

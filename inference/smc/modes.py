@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ..optimisation.climb import Objective, by_differences, climb, local_gaussian
+from ..optimisation.lbfgs import Objective, by_differences, lbfgs, local_gaussian
 from ..proposals.gaussian import DENSE_LIMIT, Gaussian, fit_gaussian
 from ..proposals.mixture import Mixture, log_sum_exp, student
 from ..target import Particles, Target
@@ -138,10 +138,10 @@ def unexplained_modes(
             [
                 scouts,
                 outposts,
-                climb(data_alone, leads, metric, iterations, min(tolerance, 1e-5))[0],
+                lbfgs(data_alone, leads, metric, iterations, min(tolerance, 1e-5))[0],
             ]
         )
-    tops, heights, _ = climb(objective, scouts, metric, iterations, tolerance)
+    tops, heights, _ = lbfgs(objective, scouts, metric, iterations, tolerance)
     tops, heights = target.fold(tops), heights + target.log_copies
     log_z = typical_log_z(particles, fitted)
     explained = fitted.log_density(tops) + log_z
@@ -199,13 +199,13 @@ def weigh_strays(
     Tempering leaves particles behind in minor modes, in numbers that have nothing to do with those
     modes' mass.
     """
-    weightless, seeds = np.zeros(len(strays), bool), []
+    weightless, missed_modes = np.zeros(len(strays), bool), []
     if target.dimension > DENSE_LIMIT or discrete_axes(target).any():
-        return weightless, seeds
+        return weightless, missed_modes
     metric = fitted.components[int(fitted.weights.argmax())]
     objective, unplaced = posterior_objective(target, metric), np.ones(len(strays), bool)
     some = np.unique(np.linspace(0, len(strays) - 1, 2 * _MOST_NEW_MODES).astype(int))
-    tops, heights, _ = climb(objective, strays[some], metric, 40, 0.02)
+    tops, heights, _ = lbfgs(objective, strays[some], metric, 40, 0.02)
     for i, top, height in zip(some, tops, heights + target.log_copies, strict=True):
         if unplaced[i] and height > fitted.log_density(top[None])[0] + log_z + 2:
             mode, peaked = local_gaussian(objective, top, metric, rounds=2)
@@ -214,5 +214,5 @@ def weigh_strays(
             if height - mode.log_normaliser < log_z + np.log(_LEAST_SHARE):
                 weightless |= inside
             elif inside.any():
-                seeds.append(mode)
-    return weightless, seeds
+                missed_modes.append(mode)
+    return weightless, missed_modes

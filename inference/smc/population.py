@@ -51,7 +51,7 @@ class Population:
     particles: Particles
     finished: bool  # whether tempering reached the posterior unhurried
     tempering_work: float
-    seeds: list[Gaussian] = field(default_factory=list)  # at the modes that tempering missed
+    missed_modes: list[Gaussian] = field(default_factory=list)  # at the modes that tempering missed
     admitted: float = 0.0  # the share of the particles that moved to them
     tails: list[Mixture] = field(default_factory=list)  # over those that tempering lost
     history: list[Particles] = field(default_factory=list)
@@ -100,11 +100,13 @@ class Population:
             rows, free = sources[half][stuck[half]], sources[half][~stuck[half]]
             if len(rows) and len(free):
                 strays = self.particles[rows]
-                weightless, seeds = weigh_strays(self.target, strays.points, guide.mixture, log_z)
+                weightless, missed_modes = weigh_strays(
+                    self.target, strays.points, guide.mixture, log_z
+                )
                 # Where the tilt is this low, even the whole base would hold a negligible share.
                 weightless |= strays.tilt < log_z - 7
                 sources[rows[weightless]] = self.mover.rng.choice(free, weightless.sum())
-                self.seeds = [*self.seeds, *seeds]
+                self.missed_modes = [*self.missed_modes, *missed_modes]
         self.history, self.particles = [x[sources] for x in self.history], self.particles[sources]
 
     def refit(self, thorough: bool = False) -> None:
@@ -120,7 +122,12 @@ class Population:
         effective = 0.8 * min(self.worth, len(states)) * count / 2
         self.mover.guides = [
             fit_guide(
-                self.target, sides[1 - h], effective, self.seeds, self.mover.gradients, thorough
+                self.target,
+                sides[1 - h],
+                effective,
+                self.missed_modes,
+                self.mover.gradients,
+                thorough,
             )
             for h in (0, 1)
         ]
@@ -171,11 +178,11 @@ class Population:
         tolerance = max(_LEAST_TAIL, se / 4)
         if not self.tails and weighed.at_draws.max() < log_z + _EVEN_WEIGHTS:
             return None
-        held = farness(weighed.at_chains - log_z).mean(axis=1)
-        explained = float(held.mean() + held.std() / np.sqrt(len(held)))
+        sampled = farness(weighed.at_chains - log_z).mean(axis=1)
+        explained = float(sampled.mean() + sampled.std() / np.sqrt(len(sampled)))
         tail = find_tail(self.mover, weighed.heaviest, log_z, explained + tolerance / 3)
         missing = tail.mass - tail.se > explained + tolerance
-        return tail._replace(mass=tail.mass - float(held.mean())) if missing else None
+        return tail._replace(mass=tail.mass - float(sampled.mean())) if missing else None
 
     def fill(self, tail: Tail, monitor: Monitor) -> None:
         """Give a tail its share of the chains, and fit the proposals to it too."""
@@ -200,7 +207,7 @@ class Population:
     def draws(self, count: int) -> NDArray:
         """At least ``count`` points, from a copy of the chains if these have to move on."""
         mover = replace(self.mover, tuning=copy.deepcopy(self.mover.tuning))
-        mover.rng = stream(self.state.entropy, _AFTER_TEMPERING + 2)
+        mover.rng = stream(self.state.seed, _AFTER_TEMPERING + 2)
         spacing = len(self.history) * len(self.particles) // count
         # Neighbouring states repeat each other, and the first still remember the tempering.
         states = self.history[::-spacing] if spacing >= _LEAST_SPACING else []
@@ -222,7 +229,7 @@ def fit_guide(
     target: Target,
     points: NDArray,
     effective: float,
-    seeds: Sequence[Gaussian] = (),
+    missed_modes: Sequence[Gaussian] = (),
     gradients: bool = False,
     thorough: bool = False,
 ) -> Guide:
@@ -230,7 +237,9 @@ def fit_guide(
     few = points[:: max(1, len(points) // (500 + 4 * points.shape[1]))] if gradients else points
     metric = tempering.fit_metric(target, few, 1.0, gradients)
     whole = metric if gradients and effective < 3 * points.shape[1] ** 2 else None
-    proposal = mixture = fit_mixture(points, effective, seeds, whole, polish=3 if thorough else 1)
+    proposal = mixture = fit_mixture(
+        points, effective, missed_modes, whole, em_rounds=3 if thorough else 1
+    )
     if thorough:
         proposal = best_proposal(points, effective, mixture, target.model.blocks)
     return Guide(points, metric, mixture, proposal)
@@ -239,36 +248,36 @@ def fit_guide(
 def temper(
     model: CompiledModel,
     settings: tempering.Settings,
-    entropy: list[int],
+    seed: list[int],
     meter: Meter,
     monitor: Monitor,
     labelled: bool = True,
 ) -> tuple[tempering.State, bool]:
     """The final state, and whether it was reached without being cut short."""
-    state, hurried = tempering.start(model, settings, entropy, meter, labelled), False
+    state, hurried = tempering.start(model, settings, seed, meter, labelled), False
     first = None
     while state.beta < 1:
         hurried = monitor.expired or state.stage >= _MOST_STAGES
         state = tempering.step(model, state, meter, finish=hurried)
         first = first or state.beta
         monitor.report("Tempering", 1 - np.log(state.beta) / np.log(min(first, 0.5)))
-    if tempering.labels_hold(state.target(model, meter), state.particles, stream(entropy, 0, 1)):
+    if tempering.labels_hold(state.target(model, meter), state.particles, stream(seed, 0, 1)):
         return state, not hurried
-    return temper(model, settings, entropy, meter, monitor, labelled=False)
+    return temper(model, settings, seed, meter, monitor, labelled=False)
 
 
 def explore(
     model: CompiledModel,
     settings: tempering.Settings,
-    entropy: list[int],
+    seed: list[int],
     monitor: Monitor,
     earlier: Sequence[Population] = (),
     look_far: bool = True,
 ) -> Population:
     """Run to the posterior. No region that an ``earlier`` run found is left out of this one."""
     meter = Meter()
-    state, finished = temper(model, settings, entropy, meter, monitor)
-    population = Population.at(model, state, meter, stream(entropy, _AFTER_TEMPERING))
+    state, finished = temper(model, settings, seed, meter, monitor)
+    population = Population.at(model, state, meter, stream(seed, _AFTER_TEMPERING))
     target, mover, rng = population.target, population.mover, population.mover.rng
     if monitor.expired:
         return population
@@ -288,15 +297,17 @@ def explore(
         known = target.adopt(other.target, other.particles.points, rng)
         candidates += fit_mixture(known, len(known) / 2).components
         if (
-            other.seeds
+            other.missed_modes
             and other.state.centring == state.centring
             and other.state.keys == state.keys
         ):
-            candidates += other.seeds
-    population.particles, population.seeds = admit(target, state.particles, fitted, candidates, rng)
+            candidates += other.missed_modes
+    population.particles, population.missed_modes = admit(
+        target, state.particles, fitted, candidates, rng
+    )
     population.admitted = float(np.mean(population.particles.tilt != state.particles.tilt))
     population.finished = finished
-    if population.seeds:
+    if population.missed_modes:
         for _ in range(2):
             population.history = [*population.history[1:], population.particles]
             population.refit()
@@ -320,7 +331,7 @@ def chains_of(populations: Sequence[Population], draws: int) -> list[dict[str, N
     first = max((population.target for population in populations), key=lambda t: t.log_copies)
     chains = []
     for population in populations:
-        rng = stream(population.state.entropy, _AFTER_TEMPERING + 1)
+        rng = stream(population.state.seed, _AFTER_TEMPERING + 1)
         points = first.adopt(population.target, population.draws(draws), rng)
         chains.append(first.model.values(points[rng.permutation(len(points))[:draws]], rng))
     return chains

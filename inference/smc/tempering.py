@@ -59,7 +59,7 @@ class Settings:
 @dataclass(frozen=True)
 class State:
     settings: Settings
-    entropy: list[int]
+    seed: list[int]
     particles: Particles
     broad: NDArray  # the base's centre and scale on each axis
     scouts: NDArray  # a few particles from every stage, from which to look for missed modes
@@ -103,12 +103,12 @@ class State:
 def start(
     model: CompiledModel,
     settings: Settings,
-    entropy: list[int],
+    seed: list[int],
     meter: Meter,
     labelled: bool = True,
 ) -> State:
     """Draw from the base until enough draws have a positive density."""
-    rng, target = stream(entropy, 0), Target(model, meter=meter)
+    rng, target = stream(seed, 0), Target(model, meter=meter)
     first = target.draw(settings.first_draws, rng)
     parts, drawn = [first[np.isfinite(first.log_density)]], len(first)
     most = max(20 * drawn, _SEARCH_WORK / (target.cost + 200 * model.dimension))
@@ -123,7 +123,7 @@ def start(
             f"The data or the prior's constraints were impossible at all {drawn:,} points drawn. "
             "If some values of the parameters do allow them, narrow the priors towards those."
         )
-    state = state_at(target, Particles.joined(parts), first.points, settings, entropy, labelled)
+    state = state_at(target, Particles.joined(parts), first.points, settings, seed, labelled)
     return replace(state, log_z=float(np.log(found / drawn)), variance=1 / found - 1 / drawn)
 
 
@@ -132,7 +132,7 @@ def state_at(
     particles: Particles,
     base_draws: NDArray,
     settings: Settings,
-    entropy: list[int],
+    seed: list[int],
     labelled: bool = True,
 ) -> State:
     """A state for any particles of a target that has no labels yet."""
@@ -140,21 +140,21 @@ def state_at(
     labels = find_labels(target.model.blocks, best, _density_of(target)) if labelled else []
     broad, centring = _extent(base_draws[:1000], labels), dict(target.model.centring)
     keys = (None,) * len(labels)
-    return State(settings, entropy, particles, broad, best, centring, tuple(labels), keys, Tuning())
+    return State(settings, seed, particles, broad, best, centring, tuple(labels), keys, Tuning())
 
 
 def state_at_posterior(
     model: CompiledModel,
     points: NDArray,
     settings: Settings,
-    entropy: list[int],
+    seed: list[int],
     meter: Meter,
     labelled: bool = True,
 ) -> State:
     """A finished state for draws that were made elsewhere, in the coordinates that suit them."""
-    target, rng = Target(model, meter=meter), stream(entropy, 0)
+    target, rng = Target(model, meter=meter), stream(seed, 0)
     state = state_at(
-        target, target.evaluate(points), model.draw(400, rng), settings, entropy, labelled
+        target, target.evaluate(points), model.draw(400, rng), settings, seed, labelled
     )
     for _ in range(4):
         state = _recentred(model, state, meter, rng)
@@ -213,7 +213,7 @@ def resample(log_weights: NDArray, count: int, rng: np.random.Generator) -> NDAr
 
 def step(model: CompiledModel, state: State, meter: Meter, finish: bool = False) -> State:
     """One stage: reweight, resample and move. With ``finish``, jump straight to the posterior."""
-    rng, tilt, room = stream(state.entropy, 1 + state.stage), state.particles.tilt, 1 - state.beta
+    rng, tilt, room = stream(state.seed, 1 + state.stage), state.particles.tilt, 1 - state.beta
     wanted = min(len(tilt), state.settings.particles) / 2
     increment = room if finish else _next_increment(tilt, room, wanted)
     log_weights = increment * tilt
@@ -286,7 +286,7 @@ def _recentred(model: CompiledModel, state: State, meter: Meter, rng: np.random.
     ]
     values = old.free_values(sample)
 
-    def entropy(centring: dict[str, float]) -> float:
+    def seed(centring: dict[str, float]) -> float:
         trial = model.recentred(centring)
         points = trial.points_of(values, rng)
         total = np.log(points.std(axis=0)).sum() + trial.log_jacobian(points).mean()
@@ -294,11 +294,11 @@ def _recentred(model: CompiledModel, state: State, meter: Meter, rng: np.random.
             total += np.linalg.slogdet(np.atleast_2d(np.corrcoef(points.T)))[1] / 2
         return float(total) if np.isfinite(total) else np.inf
 
-    centring, best = state.centring, entropy(state.centring)
+    centring, best = state.centring, seed(state.centring)
     for name, now in state.centring.items():
         for step in (0.25, -0.25):
             while 0 <= (c := centring[name] + step) <= 1:
-                if not (value := entropy(centring | {name: c})) < best - 0.05:
+                if not (value := seed(centring | {name: c})) < best - 0.05:
                     break
                 centring, best = centring | {name: c}, value
             if centring[name] != now:

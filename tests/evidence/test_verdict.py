@@ -17,9 +17,9 @@ from scipy import stats
 HARD = [lambda: suite.lines(5), suite.log_gamma, lambda: suite.schools(100), kinds.horseshoe]
 
 
-def starved(model, target_se, entropy, monitor):
+def starved(model, target_se, seed, monitor):
     settings = Settings(particles=60, first_draws=60, memory=0.9, most_moves=1, gradients=False)
-    return by_tempering(model, target_se, entropy, monitor, settings, most_work=2e7)
+    return by_tempering(model, target_se, seed, monitor, settings, most_work=2e7)
 
 
 def test_a_starved_sampler_is_flagged_whenever_it_is_wrong():

@@ -147,9 +147,8 @@ def _censored(_: Any, op: Any, x: Any, whole: Any, lower: Any, upper: Any) -> An
 def _rounded(theirs: Any, op: Any, x: Any, whole: Any) -> Any:
     if isinstance(op.scalar_op, Trunc):
         return theirs(x, whole)
-    low = Elemwise(op.scalar_op)(x.astype("float64")) - {Floor: 0.0, Ceil: 1.0}.get(
-        type(op.scalar_op), 0.5
-    )
+    rounded: Any = Elemwise(op.scalar_op)(x.astype("float64"))
+    low = rounded - {Floor: 0.0, Ceil: 1.0}.get(type(op.scalar_op), 0.5)
     return log_mass_between(whole, low, low + 1)
 
 

@@ -142,7 +142,7 @@ def test_matrix_free_laplace_is_dense_laplace_on_a_maximum_entropy_image():
 @pytest.mark.slow
 @pytest.mark.parametrize(("method", "largest_se"), [("laplace", 1.5), ("bridge", 0.05)])
 def test_large_methods_agree_with_smc_where_it_can_run(method, largest_se, monkeypatch):
-    from bayeszoo.declare.entropy import entropy_field
+    from bayeszoo.declare.seed import entropy_field
 
     rng, kernel = np.random.default_rng(0), np.ones((2, 2)) / 4
     y = rng.poisson(signal.convolve(rng.gamma(1, 20, (5, 5)), kernel, "same"))

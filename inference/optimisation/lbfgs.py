@@ -31,7 +31,7 @@ def by_differences(value: Callable[[NDArray], NDArray], scale: NDArray, central:
     return objective
 
 
-def climb(
+def lbfgs(
     objective: Objective, starts: NDArray, metric: Gaussian, iterations: int, tolerance: float
 ) -> tuple[NDArray, NDArray, NDArray]:
     """L-BFGS in the coordinates that whiten ``metric``: the tops, their heights, and convergence.
