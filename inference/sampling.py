@@ -17,7 +17,8 @@ from .monitor import Monitor, RandomSeed, monitored, seed_of
 from .proposals.mixture import log_sum_exp
 from .smc import tempering
 from .smc.modes import typical_log_z
-from .smc.population import MOST_TAILS, Population, chains_of, explore, independent_runs
+from .smc.population import Population, chains_of, explore, independent_runs
+from .smc.settings import TAILS
 from .structure.collapsed import collapsed
 
 _TAIL_ERROR = 0.01  # about that of the share of a thousand draws beyond a quantile
@@ -114,15 +115,13 @@ def _settled(
         population.settle(monitor, 4)
         population.advance(4, monitor)
         population.refit(thorough=True)
-    for _ in range(MOST_TAILS):
+    for _ in range(TAILS.most):
         weighed = population.weigh(6 * len(population.particles))
         log_z = float(log_sum_exp(weighed.at_draws) - np.log(len(weighed.at_draws)))
         if (tail := population.missing_tail(weighed, log_z, _TAIL_ERROR)) is None:
             break
         population.fill(tail, monitor)
         population.advance(4, monitor)
-    population.particles = population.mover.decorrelate(
-        population.particles, 0.1, settings.most_moves
-    )[0]
+    population.decorrelate(0.1)
     population.history = [population.particles]
     return population

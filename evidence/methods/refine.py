@@ -12,20 +12,30 @@ from numpy.typing import NDArray
 
 from ...inference.monitor import Monitor
 from ...inference.smc.moves import halves
-from ...inference.smc.population import MOST_TAILS, Population, Weighing
+from ...inference.smc.population import Population, Weighing
+from ...inference.smc.settings import TAILS
 from ..result import Estimate
 from .annealing import Crossing, annealed_importance
 from .bridge import Bridge, bridge, importance, pareto_shape
 
-_MOST_STORED_NUMBERS = 8_000_000
-_MOST_DRAWS = 2_000_000
-# Below the optimum of 1, the bridge leans on the proposal's draws, which are exact, and not on the
-# chains, which fill the tails last.
-_TRUST = 0.15
-# Where no proposal fits well, the posterior has narrow parts that chains take long to fill.
-_GOOD_OVERLAP, _LONG_CHAINS = 0.68, 32
-_POOR_OVERLAP = 0.08
-_FEWEST_CROSSINGS = 50
+
+@dataclass(frozen=True)
+class _Bridging:
+    # Below the optimum of 1, the bridge leans on the proposal's draws, which are exact, and not on
+    # the chains, which fill the tails last.
+    trust: float = 0.15
+    draw_work: float = 1.5  # as a multiple of the chains' work in the round
+    refit_overlap: float = 0.9  # above this, a better proposal would save less than its fit costs
+    good_overlap: float = 0.68  # below this, the posterior has narrow parts that fill slowly
+    long_chains: int = 32  # states, before which such a round is not trusted
+    poor_overlap: float = 0.08  # below this, annealing costs less than enough plain draws
+    stuck_share: float = 0.002  # of the chains: fewer bias log Z by a tenth of the usual error
+    fewest_crossings: int = 50  # with fewer, the error of the error is too large to judge by
+    most_stored: int = 8_000_000  # numbers in the chains' history, which is 64 MB
+    most_draws: int = 2_000_000  # in a round, for the same reason
+
+
+BRIDGING = _Bridging()
 
 
 @dataclass(frozen=True)
@@ -46,14 +56,18 @@ class Refined:
 
     @property
     def sound(self) -> bool:
-        return self.bridge.crossings >= _FEWEST_CROSSINGS and self.drift < 4 and not self.missed
+        return (
+            self.bridge.crossings >= BRIDGING.fewest_crossings
+            and self.drift < 4
+            and not self.missed
+        )
 
 
 def refine(population: Population, wanted: float, budget: float, monitor: Monitor) -> Refined:
     """Work towards a standard error of ``wanted``, spending at most about ``budget``."""
     target, meter = population.target, population.target.meter
     count, limit = len(population.particles), meter.work + budget
-    longest = max(4, _MOST_STORED_NUMBERS // (count * target.dimension))
+    longest = max(4, BRIDGING.most_stored // (count * target.dimension))
     states, rounds, can_anneal = 2, 0, target.dimension > 2
     population.settle(monitor)
     while True:
@@ -61,8 +75,8 @@ def refine(population: Population, wanted: float, budget: float, monitor: Monito
         thinning = -(-states // longest)
         population.advance(states // thinning, monitor, thinning)
         # Proposal draws cost one evaluation each, where a state may cost a whole trajectory.
-        draws = int(np.clip(1.5 * (meter.work - before) / target.cost, 0, _MOST_DRAWS))
-        weighed = population.weigh(draws)
+        draws = BRIDGING.draw_work * (meter.work - before) / target.cost
+        weighed = population.weigh(int(min(draws, BRIDGING.most_draws)))
         result = _bridged(population, weighed)
         affordable = (limit - meter.work) / (meter.work - before)  # as a multiple of this round
         shortfall = (result.bridge.se / wanted) ** 2
@@ -70,20 +84,20 @@ def refine(population: Population, wanted: float, budget: float, monitor: Monito
         rounds += 1
         if monitor.expired or (rounds > 3 and result.bridge.crossings < 10):
             return result
-        awkward = result.bridge.overlap < _GOOD_OVERLAP and not target.model.calls_python
-        brief = awkward and states < _LONG_CHAINS
+        awkward = result.bridge.overlap < BRIDGING.good_overlap and not target.model.calls_python
+        brief = awkward and states < BRIDGING.long_chains
         if (shortfall <= 1 and result.sound and not brief) or not affordable >= 1:
             tail = population.missing_tail(weighed, result.bridge.log_z, result.bridge.se)
             if tail is None:
                 return result
-            if len(population.tails) == MOST_TAILS or not affordable >= 1 or monitor.expired:
-                # The other run may lack the same tail, so it must survive their averaging.
+            if len(population.tails) == TAILS.most or not affordable >= 1 or monitor.expired:
+                # Averaging two runs divides the error by root 2, but both may lack this tail.
                 return replace(result, bridge=result.bridge.widened(np.sqrt(2) * tail.mass))
             population.fill(tail, monitor)
             continue
         if awkward:
             population.explore_harder()
-        poor = result.bridge.overlap < _POOR_OVERLAP and shortfall > 10
+        poor = result.bridge.overlap < BRIDGING.poor_overlap and shortfall > 10
         if poor and rounds > 1 and can_anneal and target.model.has_gradient:
             annealed = _annealed(result, wanted, (limit - meter.work) / 2, monitor)
             if annealed.bridge.se < 2 * wanted and annealed.sound:
@@ -91,17 +105,17 @@ def refine(population: Population, wanted: float, budget: float, monitor: Monito
             can_anneal, affordable = False, max(1.0, affordable / 2)
         growth = 4 if brief else np.clip(1.2 * shortfall, 1.5, 4)
         states = int(np.ceil(states * min(growth, affordable)))
-        strays = result.stuck.mean() > 0.002
+        strays = result.stuck.mean() > BRIDGING.stuck_share
         if strays:
             population.review(result.stuck, result.bridge.log_z)
-        if result.bridge.overlap < 0.9 or strays or not result.sound:
+        if result.bridge.overlap < BRIDGING.refit_overlap or strays or not result.sound:
             population.refit(thorough=shortfall > 2 or awkward)
             population.settle(monitor, states // 8)
 
 
 def _bridged(population: Population, weighed: Weighing) -> Refined:
     posterior, proposal = weighed.at_chains, weighed.at_draws
-    result = bridge(posterior, proposal, trust=_TRUST)
+    result = bridge(posterior, proposal, trust=BRIDGING.trust)
     # A chain that outweighs nearly every draw at all of its states has not moved. It may be in a
     # minor mode where tempering left it, so the share of such chains says nothing about its mass.
     stuck = posterior.min(axis=1) > np.partition(proposal, -3)[-3]
@@ -123,15 +137,11 @@ def _drift(ratios: NDArray, log_z: float) -> float:
 
 
 def _annealed(plain: Refined, wanted: float, budget: float, monitor: Monitor) -> Refined:
-    population = plain.population
-    mover, points = population.mover, population.particles.points
-    if not mover.gradients:
-        mover.gradients = True
-        population.refit()
-    references = [guide.metric for guide in mover.guides]
-    crossing = Crossing.tuned(population.target, references, points, mover.rng)
+    population, rng = plain.population, plain.population.rng
+    points = population.particles.points
+    crossing = Crossing.tuned(population.target, population.gaussians(), points, rng)
     sides = [points[half] for half in halves(len(points))]
-    result, forward = annealed_importance(crossing, sides, wanted, budget, mover.rng, monitor)
+    result, forward = annealed_importance(crossing, sides, wanted, budget, rng, monitor)
     shape = pareto_shape(forward)
     return Refined(
         population, result, importance(forward), shape, plain.undefined_share, plain.stuck, 0.0

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -11,12 +12,9 @@ from numpy.typing import NDArray
 from ..adapter import Block
 from ..target import Particles
 from .gaussian import DENSE_LIMIT, Gaussian
-from .mixture import Mixture, fit_mixture
+from .mixture import FITTING, Mixture, fit_mixture
 from .triangular import BentProposal, fit_triangular
 from .warp import fit_warped
-
-_EM_ROUNDS = 3
-_GUARD_SHARE = 0.15
 
 
 class Proposal(Protocol):
@@ -41,11 +39,12 @@ class Guarded:
     guard: Proposal
 
     def log_density(self, points: NDArray) -> NDArray:
-        main = np.fmax(self.main.log_density(points), -np.inf) + np.log1p(-_GUARD_SHARE)
-        return np.logaddexp(main, self.guard.log_density(points) + np.log(_GUARD_SHARE))
+        share = FITTING.guard_share
+        main = np.fmax(self.main.log_density(points), -np.inf) + np.log1p(-share)
+        return np.logaddexp(main, self.guard.log_density(points) + np.log(share))
 
     def draw(self, count: int, rng: np.random.Generator) -> NDArray:
-        guarded = int(rng.binomial(count, _GUARD_SHARE))
+        guarded = int(rng.binomial(count, FITTING.guard_share))
         draws = np.vstack([self.guard.draw(guarded, rng), self.main.draw(count - guarded, rng)])
         return draws[rng.permutation(count)]
 
@@ -58,11 +57,10 @@ def best_proposal(
     ranked = sorted(blocks.values(), key=lambda b: (math.prod(b.shape), not b.bounded))
     order = np.r_[tuple(block.columns for block in ranked)]
     scalars = sum(math.prod(block.shape) == 1 for block in ranked)
+    plain = partial(fit_mixture, em_rounds=FITTING.em_rounds)
     families: list[Callable[[NDArray, float], Proposal | None]] = [
-        lambda x, worth: fit_mixture(x, worth, em_rounds=_EM_ROUNDS),
-        lambda x, worth: fit_warped(
-            x, worth, lambda z: fit_mixture(z, worth, em_rounds=_EM_ROUNDS)
-        ),
+        plain,
+        lambda x, worth: fit_warped(x, worth, lambda z: plain(z, worth)),
     ]
     if len(order) <= DENSE_LIMIT:
         families.append(lambda x, worth: _bent(x, worth, order, len(order)))
@@ -87,12 +85,9 @@ def _bent(points: NDArray, effective: float, order: NDArray, leading: int) -> Pr
 
     def fit(rows: NDArray) -> Mixture:
         # Where the map has removed every correlation, fitting them again would only add noise.
-        white = (
-            Gaussian.diagonal(rows.mean(axis=0), rows.std(axis=0))
-            if leading == len(order)
-            else None
-        )
-        mixture = fit_mixture(rows, effective, whole=white, em_rounds=_EM_ROUNDS)
+        white = Gaussian.diagonal(rows.mean(axis=0), rows.std(axis=0))
+        whole = white if leading == len(order) else None
+        mixture = fit_mixture(rows, effective, whole=whole, em_rounds=FITTING.em_rounds)
         return _with_long_tails(mixture, bending.governors)
 
     return BentProposal(bending, fit_warped(z, effective, fit) or fit(z))
@@ -100,7 +95,7 @@ def _bent(points: NDArray, effective: float, order: NDArray, leading: int) -> Pr
 
 def _with_long_tails(mixture: Mixture, axes: NDArray) -> Mixture:
     """Add a component that reaches further along the axes that the others follow."""
-    if len(mixture.components) > 4:
+    if len(mixture.components) > FITTING.most_widened:
         return mixture
     stretch = np.ones(mixture.dimension)
     stretch[axes] = 1 + 1.5 / np.sqrt(max(1, len(axes) / 2))

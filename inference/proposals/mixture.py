@@ -14,10 +14,25 @@ from scipy.special import gammaln
 
 from .gaussian import Gaussian, fit_gaussian, squared_norms
 
-_MOST_DIMENSIONS_TO_SPLIT = 64
 _FEW_AXES = 24  # up to which all components are best handled in one array
-_GAUSSIAN_LIKE = -0.11  # cutting a Gaussian in two loses 0.19 for each point, a plateau nothing
-_LEAST_WEIGHT = 0.02  # shared by all components, so that none stops being proposed
+
+
+@dataclass(frozen=True)
+class _Fitting:
+    depth: int = 8  # of the tree of cuts, so at most 256 components
+    most_axes: int = 64  # past this, no leaf has points enough for a covariance of its own
+    cuts_tried: int = 4  # of the views, those whose own best cut looks best
+    least_gain: float = -0.11  # cutting a Gaussian loses 0.19 for each point, a plateau nothing
+    least_weight: float = 0.02  # shared by all components, so that none stops being proposed
+    tails_tried: int = 4  # degrees of freedom, each a third as far above 3 as the last
+    em_rounds: int = 3  # in a thorough fit. They smooth the cuts, and later ones gain little
+    guard_share: float = 0.15  # given to a second proposal, which costs a sixth of the draws
+    warp_penalty: float = 1.5  # in nats for each knot, a little over Akaike's 1
+    bend_significance: float = 4.0  # in standard errors, since every pair of axes is tried
+    most_widened: int = 4  # components. A larger mixture already follows the tails
+
+
+FITTING = _Fitting()
 
 
 def log_sum_exp(terms: NDArray) -> NDArray:
@@ -132,7 +147,8 @@ def blended(mixtures: Sequence[Mixture]) -> Mixture:
 
 def with_best_tails(mixture: Mixture, points: NDArray) -> Mixture:
     distances = mixture.distances(points[:: max(1, len(points) // 500)])
-    options = [replace(mixture, freedom=3 + (mixture.freedom - 3) / 3**k) for k in range(4)]
+    freedoms = (3 + (mixture.freedom - 3) / 3**k for k in range(FITTING.tails_tried))
+    options = (replace(mixture, freedom=freedom) for freedom in freedoms)
     return max(options, key=lambda m: log_sum_exp(m.log_joint(distances)).sum())
 
 
@@ -156,8 +172,8 @@ def fit_mixture(
         rest, whole = points[unexplained], None
     leaves = []
     if len(rest) * worth >= _smallest_leaf(points) or not missed_modes:
-        splits = points.shape[1] <= _MOST_DIMENSIONS_TO_SPLIT
-        leaves = _split(rest, worth, depth=8 if splits else 0)[0]
+        splits = points.shape[1] <= FITTING.most_axes
+        leaves = _split(rest, worth, depth=FITTING.depth if splits else 0)[0]
     if len(leaves) == 1 and not missed_modes:
         return with_best_tails(student([whole or fit_gaussian(points, effective)]), points)
     components = [fit_gaussian(leaf, len(leaf) * worth) for leaf in leaves]
@@ -167,7 +183,8 @@ def fit_mixture(
     mixture = student([*components, *missed_modes], np.array(sizes, float))
     for _ in range(max(em_rounds, bool(missed_modes))):
         mixture = _em_step(mixture, points, worth, len(components))
-    weights = (1 - _LEAST_WEIGHT) * mixture.weights + _LEAST_WEIGHT / len(mixture.weights)
+    least = FITTING.least_weight
+    weights = (1 - least) * mixture.weights + least / len(mixture.weights)
     return with_best_tails(replace(mixture, weights=weights), points)
 
 
@@ -194,7 +211,7 @@ def _split(points: NDArray, worth: float, depth: int) -> tuple[list[NDArray], fl
         return [points], 0.0
     gains = _gain(white, sides) + _gain(white, ~sides)
     side = sides[gains.argmax()]
-    if not gains.max() > _GAUSSIAN_LIKE * count:
+    if not gains.max() > FITTING.least_gain * count:
         return [points], 0.0
 
     def overfit(rows: NDArray) -> float:
@@ -223,9 +240,9 @@ def _best_cuts(views: NDArray, least: int) -> NDArray:
         score += n * (
             np.log(n / count) - 0.5 * np.log(np.abs(square / n - (total / n) ** 2) + 1e-12)
         )
-    best = np.argsort(-score.max(axis=1))[:4]
+    best = np.argsort(-score.max(axis=1))[: FITTING.cuts_tried]
     cuts = views.T[best] <= ordered[best, sizes[score[best].argmax(axis=1)] - 1][:, None]
-    # A bend shows in no single view. Halving the longest direction finds it.
+    # A bent ridge has no gap or step along any axis, so also try halving the longest one.
     cuts = np.vstack([cuts, views[:, -1] < 0])
     return cuts[(cuts.sum(axis=1) >= least) & (cuts.sum(axis=1) <= count - least)]
 

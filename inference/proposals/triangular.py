@@ -12,11 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
-from .mixture import Mixture
+from .mixture import FITTING, Mixture
 from .warp import WarpedMixture
 
-_MOST_PARENTS = 3
-_SIGNIFICANCE = 4.0
+_MOST_PARENTS = 3  # the products of more would be too many terms to fit
 _REACH = 6.0  # in standard deviations, past which a trend is not carried
 _FURTHEST = 100.0  # the same for a parabola
 
@@ -114,7 +113,7 @@ def fit_triangular(
     bends = {}
     for axis, row in enumerate(strength):
         parents = np.argsort(-row)[:_MOST_PARENTS]
-        if len(parents := parents[row[parents] > _SIGNIFICANCE**2]):
+        if len(parents := parents[row[parents] > FITTING.bend_significance**2]):
             # A product of two axes shows in neither alone, so a few leading axes all take part.
             parents = np.arange(min(axis, leading)) if leading <= _MOST_PARENTS + 1 else parents
             bends[axis] = _Bend(parents, *_fit_bend(z[axis], *_features(x, parents, linear[axis])))

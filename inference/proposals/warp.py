@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
-from .mixture import Mixture
+from .mixture import FITTING, Mixture
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def fit_warped(
         if np.all(np.diff(axis.knots) > 0):
             z, log_slope = axis.forward(x)
             gain = log_slope.mean() + np.log(x.std() / z.std())
-            if gain > 1.5 * pieces / effective:
+            if gain > FITTING.warp_penalty * pieces / effective:
                 axes.append(axis)
     if not axes:
         return None

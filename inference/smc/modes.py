@@ -14,14 +14,12 @@ from ..optimisation.lbfgs import Objective, by_differences, lbfgs, local_gaussia
 from ..proposals.gaussian import DENSE_LIMIT, Gaussian, fit_gaussian
 from ..proposals.mixture import Mixture, log_sum_exp, student
 from ..target import Particles, Target
+from .settings import MODES
 from .tempering import resample
-
-_MOST_NEW_MODES = 24
-_LEAST_SHARE = 1e-3
 
 
 def continuous_metric(target: Target, points: NDArray) -> Gaussian:
-    """The points' Gaussian, with the discrete axes cut loose so that a climb leaves them alone."""
+    """The points' Gaussian, made diagonal if a climb must leave discrete axes alone."""
     discrete = discrete_axes(target)
     if not discrete.any():
         return fit_gaussian(points, len(points) / 2)
@@ -63,9 +61,9 @@ def posterior_objective(
 
 def far_points(target: Target, broad: Gaussian, rng: np.random.Generator) -> NDArray:
     """Pairs of opposite points, further and further outside the prior's bulk."""
-    reach = np.array([3.0, 10.0, 40.0, 200.0])[:, None]
+    reach = np.array(MODES.reaches)[:, None]
     steps = reach * broad.scale * rng.choice([-1.0, 1.0], (len(reach), target.dimension))
-    # A bounded variable's coordinate is a logarithm, and is soon as far as it can go.
+    # A bounded variable's coordinate is a logarithm, and would overflow at the full reach.
     for block in target.model.blocks.values():
         if block.bounded or block.discrete:
             steps[:, block.columns] *= (1 + np.log(reach)) / reach * (not block.discrete)
@@ -75,7 +73,7 @@ def far_points(target: Target, broad: Gaussian, rng: np.random.Generator) -> NDA
 def with_a_component_redrawn(
     target: Target, particles: Particles, count: int, rng: np.random.Generator
 ) -> NDArray:
-    """Starts one step from the present mode, where a component may be stuck, and some anew."""
+    """Particles with one labelled component drawn from the prior, and every third with all."""
     if not target.folds:
         return particles.points[:0]
     labels, rows = target.folds[0][0], np.arange(count)[:, None]
@@ -100,7 +98,9 @@ def ceiling_of(target: Target, points: NDArray) -> NDArray:
     for name, block in model.blocks.items():
         if block.bounded and block.shape == values[name].shape[1:]:
             slope = np.diff(np.log(np.abs(values[name])), axis=0).ravel()
-            ceiling[block.columns] = np.where(slope > 0, top[block.columns] + 14 / slope, np.inf)
+            ceiling[block.columns] = np.where(
+                slope > 0, top[block.columns] + MODES.ceiling / slope, np.inf
+            )
     return ceiling
 
 
@@ -134,27 +134,22 @@ def unexplained_modes(
         outposts = outposts[:: 1 + target.model.calls_python]
         leads = np.vstack([scouts[:: -max(1, len(scouts) // 3)], outposts])
         data_alone = capped(posterior_objective(target, metric, prior=False), ceiling)
-        scouts = np.vstack(
-            [
-                scouts,
-                outposts,
-                lbfgs(data_alone, leads, metric, iterations, min(tolerance, 1e-5))[0],
-            ]
-        )
+        led = lbfgs(data_alone, leads, metric, iterations, min(tolerance, 1e-5))[0]
+        scouts = np.vstack([scouts, outposts, led])
     tops, heights, _ = lbfgs(objective, scouts, metric, iterations, tolerance)
     tops, heights = target.fold(tops), heights + target.log_copies
     log_z = typical_log_z(particles, fitted)
     explained = fitted.log_density(tops) + log_z
     found: list[Gaussian] = []
     for i in np.argsort(-heights):
-        if heights[i] > explained[i] + 2 and len(found) < _MOST_NEW_MODES:
+        if heights[i] > explained[i] + MODES.surprise and len(found) < MODES.most_new:
             if target.dimension > DENSE_LIMIT:
                 mode = Gaussian(tops[i], metric.scale, metric.directions, metric.stretch)
             else:
                 mode = local_gaussian(objective, tops[i], metric)[0]
             shape = mode.log_density(tops)
             explained = np.logaddexp(explained, shape - shape[i] + heights[i])
-            if heights[i] - shape[i] > log_z + np.log(_LEAST_SHARE) - 3:
+            if heights[i] - shape[i] > log_z + np.log(MODES.least_share) - 3:
                 found.append(mode)
     return found
 
@@ -181,7 +176,7 @@ def admit(
     total = np.logaddexp(typical_log_z(particles, fitted), log_sum_exp(masses))
     joint = proposal.log_joint(proposal.distances(particles.points)) + np.log(len(candidates))
     present = (joint > fitted.log_density(particles.points) + 3).mean(axis=1)
-    kept = np.exp(masses - total) > 3 * present + _LEAST_SHARE
+    kept = np.exp(masses - total) > 3 * present + MODES.least_share
     if not kept.any():
         return particles, []
     log_share = float(log_sum_exp(masses[kept]) - total)
@@ -204,14 +199,14 @@ def weigh_strays(
         return weightless, missed_modes
     metric = fitted.components[int(fitted.weights.argmax())]
     objective, unplaced = posterior_objective(target, metric), np.ones(len(strays), bool)
-    some = np.unique(np.linspace(0, len(strays) - 1, 2 * _MOST_NEW_MODES).astype(int))
+    some = np.unique(np.linspace(0, len(strays) - 1, 2 * MODES.most_new).astype(int))
     tops, heights, _ = lbfgs(objective, strays[some], metric, 40, 0.02)
     for i, top, height in zip(some, tops, heights + target.log_copies, strict=True):
-        if unplaced[i] and height > fitted.log_density(top[None])[0] + log_z + 2:
+        if unplaced[i] and height > fitted.log_density(top[None])[0] + log_z + MODES.surprise:
             mode, peaked = local_gaussian(objective, top, metric, rounds=2)
             inside = peaked & (mode.distances(strays) < 25 + 3 * target.dimension)
             unplaced &= ~inside
-            if height - mode.log_normaliser < log_z + np.log(_LEAST_SHARE):
+            if height - mode.log_normaliser < log_z + np.log(MODES.least_share):
                 weightless |= inside
             elif inside.any():
                 missed_modes.append(mode)

@@ -25,8 +25,9 @@ from ..proposals.choice import Proposal
 from ..proposals.gaussian import Gaussian, squared_norms
 from ..proposals.mixture import Mixture
 from ..target import Particles, Target
+from .settings import MOVES
 
-_MOST_LEAPFROGS = 24
+# Near the rates that are optimal for a random walk, 0.23, and for a trajectory, 0.65.
 _ACCEPTANCE = {"local": 0.35, "differential": 0.25, "hamiltonian": 0.7}
 _LARGEST_SCALE = {"local": 1.0, "differential": 1.0, "hamiltonian": 1.2}
 
@@ -59,7 +60,7 @@ class Guide:
 
 @dataclass
 class Tuning:
-    """Step sizes and recent results, by the name of the move. Plain numbers, so it can be saved."""
+    """Step sizes and recent results, by the name of the move."""
 
     scales: dict[str, float] = field(
         default_factory=lambda: {"local": 0.7, "differential": 0.7, "hamiltonian": 0.4}
@@ -67,7 +68,7 @@ class Tuning:
     rewards: dict[str, float] = field(default_factory=dict)
     credits: dict[str, float] = field(default_factory=dict)
     acceptance: dict[str, float] = field(default_factory=dict)
-    exploration: float = 0.2  # the share of the work that is spread evenly over the moves
+    even_share: float = field(default_factory=lambda: MOVES.even_share)
 
     def choose(self, costs: dict[str, float]) -> str:
         """Share the work out by reward, keeping a little for every move."""
@@ -76,7 +77,7 @@ class Tuning:
                 return name
         rewards = np.array([self.rewards[name] for name in costs]) + 1e-12
         earned = rewards**2 / (rewards**2).sum()
-        shares = (1 - self.exploration) * earned + self.exploration / len(costs)
+        shares = (1 - self.even_share) * earned + self.even_share / len(costs)
         rates = shares / np.array(list(costs.values()))
         for name, rate in zip(costs, rates / rates.sum(), strict=True):
             self.credits[name] = self.credits.get(name, 0.0) + float(rate)
@@ -138,7 +139,7 @@ def leapfrog(
 
 def leapfrog_steps(step: float) -> int:
     """Enough for a quarter turn of a white Gaussian, which forgets the start."""
-    return int(np.clip(np.ceil(1.5 / step), 1, _MOST_LEAPFROGS))
+    return int(np.clip(np.ceil(1.5 / step), 1, MOVES.most_leapfrogs))
 
 
 @dataclass
@@ -155,7 +156,7 @@ class Mover:
     leapfrogs: int | None = None  # in a trajectory, where the usual quarter turn is too short
 
     def _costs(self) -> dict[str, float]:
-        costs = {"independent": 1.0, "local": 1.0, "differential": 1.0, "redraw": 1.0}
+        costs = dict.fromkeys(MOVES.without_gradients, 1.0)
         if self.gradients:
             costs["hamiltonian"] = 2.0 * (1 + leapfrog_steps(self.tuning.scales["hamiltonian"]))
         return costs
@@ -180,7 +181,7 @@ class Mover:
         moved = particles.updated(accepted, proposed)
         steps = moved.points - particles.points
         jumps = np.concatenate([squared_norms(g.metric.whiten(steps[h])) for h, g in pairs])
-        # The slowest axis and the height count for more than the average direction.
+        # A stage lasts until the slowest axis and the tilt have mixed, so those count for most.
         progress = 0.3 * np.minimum(jumps / self.target.dimension, 4).mean()
         progress += np.min(squared_norms(steps.T) / len(steps) / self.guides[0].variances)
         progress += 2 * (1 - rank_correlation(particles.tilt, moved.tilt))
@@ -195,7 +196,7 @@ class Mover:
         Modes that no move connects keep the positions correlated for ever, so it is enough that
         the positions have stopped improving.
         """
-        particles, spent, marked, at_mark = start, 0.0, 0.0, None
+        particles, spent, marked, at_mark = start, 0.0, 0.0, np.zeros(self.target.dimension)
         scaled = _standardised(start.points)
         while True:
             particles, cost = self.move(particles)
@@ -210,7 +211,7 @@ class Mover:
             if not slow.any() or spent >= budget:
                 return particles, height
             if spent >= max(3, 1.5 * marked):
-                if at_mark is not None and np.mean(lost[slow] / (at_mark[slow] + 1e-12)) < 1.2:
+                if marked and np.mean(lost[slow] / (at_mark[slow] + 1e-12)) < MOVES.least_progress:
                     return particles, height
                 marked, at_mark = spent, lost
 
@@ -231,15 +232,14 @@ class Mover:
         axes[np.arange(count), rng.integers(dimension, size=count)] = True
         factor = self.tuning.scales["differential"] * _jitter(count, 2.0, rng)
         factor *= 1.7 / np.sqrt(axes.sum(axis=1))
-        # A whole difference carries a particle from one mode to another.
-        factor[rng.random(count) < 0.15] = 1.0
+        factor[rng.random(count) < MOVES.mode_jumps] = 1.0
         difference = guide.points[first] - guide.points[second]
         return points + factor[:, None] * difference * axes, np.zeros(count)
 
     def _redraw(self, points: NDArray, guide: Guide) -> tuple[NDArray, NDArray]:
         (count, dimension), rng = points.shape, self.rng
         columns = rng.integers(dimension, size=(count, 1))
-        if self.target.labels and rng.random() < 0.5:
+        if self.target.labels and rng.random() < MOVES.whole_components:
             options = self.target.labels[rng.integers(len(self.target.labels))].columns
             options = options[:, (options < dimension).all(axis=0)]
             columns = options[rng.integers(len(options), size=count)] if options.size else columns
@@ -249,8 +249,8 @@ class Mover:
         proposal = points.copy()
         proposal[rows, columns] = centre + scale * new
         ratio = (_log_logistic(old) - _log_logistic(new)).sum(axis=1)
-        # Every component is redrawn alike, so the result can be put back in order. A simplex's
-        # last coordinate is never redrawn, which would spoil that.
+        # Sorting the proposal keeps the move reversible only if every component is as likely to be
+        # redrawn. A simplex's last coordinate is implied by the others, and never is.
         alike = all(labels.columns.max() < dimension for labels in self.target.labels)
         return self.target.fold(proposal) if alike else proposal, ratio
 

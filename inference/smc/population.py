@@ -12,21 +12,16 @@ from ..batch import in_parallel
 from ..monitor import Monitor, expired, stream, until_expired
 from ..proposals.choice import Guarded, best_proposal, log_weights
 from ..proposals.gaussian import Gaussian
-from ..proposals.mixture import Mixture, blended, fit_mixture
+from ..proposals.mixture import FITTING, Mixture, blended, fit_mixture
 from ..target import Meter, Particles, Target
 from . import tempering
 from .modes import admit, far_points, unexplained_modes, weigh_strays, with_a_component_redrawn
 from .moves import Guide, Level, Mover, best_of, halves
+from .settings import MODES, MOVES, TAILS, TEMPERING
 from .tails import Tail, farness, find_tail
 
-_MOST_STAGES = 3000
-_WORTH_A_THREAD = 1.5e6  # the work of one move, below which threads only wait for the interpreter
-_MOST_FITTED_NUMBERS = 400_000
-_MOST_DRAWN_NUMBERS, _MOST_DRAWN_WORK = 500_000, 2e8  # between looks at the time limit
-MOST_TAILS = 8
-_LEAST_TAIL = 0.001  # of the posterior's mass: a smaller one changes no digit that is reported
-_EVEN_WEIGHTS = np.log(6)  # a tail's near end would show as a larger weight than this
-_OFFERS = 24  # draws for each chain, enough to fill a tail that the proposal now covers
+# These bound the memory in use, and the time between looks at the time limit.
+_MOST_FITTED_NUMBERS, _MOST_DRAWN_NUMBERS, _MOST_DRAWN_WORK = 400_000, 500_000, 2e8
 _OFFERS_AT_ONCE = 8
 _LEAST_SPACING = 4  # moves between states that are handed out as draws
 _AFTER_TEMPERING = 10**6  # the address of the random stream, past those of any stage
@@ -73,6 +68,10 @@ class Population:
         return self.mover.target
 
     @property
+    def rng(self) -> np.random.Generator:
+        return self.mover.rng
+
+    @property
     def distinct(self) -> float:
         """The share of the particles that are not copies."""
         return len(np.unique(self.particles.points.sum(axis=1))) / len(self.particles)
@@ -93,6 +92,11 @@ class Population:
             if not monitor.expired:
                 self.particles = self.mover.move(self.particles, name)[0]
 
+    def decorrelate(self, memory: float) -> None:
+        """Move until the chains keep only this correlation with where they were."""
+        moves = self.state.settings.most_moves
+        self.particles = self.mover.decorrelate(self.particles, memory, moves)[0]
+
     def review(self, stuck: NDArray, log_z: float) -> None:
         """Restart stuck chains whose mode has no weight, and give the others' modes a component."""
         sources = np.arange(len(stuck))
@@ -103,9 +107,9 @@ class Population:
                 weightless, missed_modes = weigh_strays(
                     self.target, strays.points, guide.mixture, log_z
                 )
-                # Where the tilt is this low, even the whole base would hold a negligible share.
+                # The base integrates to 1, so all points this low hold under e^-7 of the mass.
                 weightless |= strays.tilt < log_z - 7
-                sources[rows[weightless]] = self.mover.rng.choice(free, weightless.sum())
+                sources[rows[weightless]] = self.rng.choice(free, weightless.sum())
                 self.missed_modes = [*self.missed_modes, *missed_modes]
         self.history, self.particles = [x[sources] for x in self.history], self.particles[sources]
 
@@ -120,17 +124,8 @@ class Population:
             for half in halves(count)
         ]
         effective = 0.8 * min(self.worth, len(states)) * count / 2
-        self.mover.guides = [
-            fit_guide(
-                self.target,
-                sides[1 - h],
-                effective,
-                self.missed_modes,
-                self.mover.gradients,
-                thorough,
-            )
-            for h in (0, 1)
-        ]
+        options = effective, self.missed_modes, self.mover.gradients, thorough
+        self.mover.guides = [fit_guide(self.target, side, *options) for side in sides[::-1]]
         self.mover.tuning.rewards.pop("independent", None)
         if self.tails:
             self._guard(blended(self.tails))
@@ -143,11 +138,18 @@ class Population:
         """Bring in gradients, and share the work more evenly among the moves."""
         if self.target.dimension > 2:
             self.mover.gradients = self.target.model.has_gradient
-            self.mover.tuning.exploration = 0.6
+            self.mover.tuning.even_share = MOVES.harder_share
+
+    def gaussians(self) -> list[Gaussian]:
+        """One for each half, fitted to the other half's points and gradients."""
+        if not self.mover.gradients:
+            self.mover.gradients = True
+            self.refit()
+        return [guide.metric for guide in self.mover.guides]
 
     def weigh(self, draws: int) -> Weighing:
         """Set each half's history, and this many new draws, against that half's proposal."""
-        target, rng, kept = self.target, self.mover.rng, len(self.particles) // 4 * 2
+        target, rng, kept = self.target, self.rng, len(self.particles) // 4 * 2
         proposals = [guide.proposal for guide in self.mover.guides]
         at_chains, at_draws, heavy, undefined = [], [], [], target.meter.undefined
         for half, proposal in zip(halves(len(self.particles)), proposals, strict=True):
@@ -175,8 +177,8 @@ class Population:
 
     def missing_tail(self, weighed: Weighing, log_z: float, se: float) -> Tail | None:
         """A tail that the chains lack, if its mass matters beside the error of ``log_z``."""
-        tolerance = max(_LEAST_TAIL, se / 4)
-        if not self.tails and weighed.at_draws.max() < log_z + _EVEN_WEIGHTS:
+        tolerance = max(TAILS.least_share, se / 4)
+        if not self.tails and weighed.at_draws.max() < log_z + TAILS.even_weights:
             return None
         sampled = farness(weighed.at_chains - log_z).mean(axis=1)
         explained = float(sampled.mean() + sampled.std() / np.sqrt(len(sampled)))
@@ -188,15 +190,15 @@ class Population:
         """Give a tail its share of the chains, and fit the proposals to it too."""
         self.tails.append(tail.mixture)
         self._guard(tail.mixture)
-        self._offer(2 * _OFFERS)
+        self._offer(2 * TAILS.offers)
         self.advance(4, monitor)
         self.refit(thorough=True)
-        self._offer(_OFFERS)
+        self._offer(TAILS.offers)
         self.settle(monitor, 2)
 
     def _offer(self, each: int) -> None:
         """Let each chain choose among its point and ``each`` draws from its proposal."""
-        parts, rng = [self.particles[half] for half in halves(len(self.particles))], self.mover.rng
+        parts, rng = [self.particles[half] for half in halves(len(self.particles))], self.rng
         for _ in until_expired(range(each // _OFFERS_AT_ONCE)):
             for h, (own, guide) in enumerate(zip(parts, self.mover.guides, strict=True)):
                 drawn = self.target.evaluate(guide.proposal.draw(_OFFERS_AT_ONCE * len(own), rng))
@@ -205,7 +207,7 @@ class Population:
         self.particles = Particles.joined(parts)
 
     def draws(self, count: int) -> NDArray:
-        """At least ``count`` points, from a copy of the chains if these have to move on."""
+        """At least ``count`` points. Any further moves are made on a copy of the chains."""
         mover = replace(self.mover, tuning=copy.deepcopy(self.mover.tuning))
         mover.rng = stream(self.state.seed, _AFTER_TEMPERING + 2)
         spacing = len(self.history) * len(self.particles) // count
@@ -238,7 +240,7 @@ def fit_guide(
     metric = tempering.fit_metric(target, few, 1.0, gradients)
     whole = metric if gradients and effective < 3 * points.shape[1] ** 2 else None
     proposal = mixture = fit_mixture(
-        points, effective, missed_modes, whole, em_rounds=3 if thorough else 1
+        points, effective, missed_modes, whole, em_rounds=FITTING.em_rounds if thorough else 1
     )
     if thorough:
         proposal = best_proposal(points, effective, mixture, target.model.blocks)
@@ -257,7 +259,7 @@ def temper(
     state, hurried = tempering.start(model, settings, seed, meter, labelled), False
     first = None
     while state.beta < 1:
-        hurried = monitor.expired or state.stage >= _MOST_STAGES
+        hurried = monitor.expired or state.stage >= TEMPERING.most_stages
         state = tempering.step(model, state, meter, finish=hurried)
         first = first or state.beta
         monitor.report("Tempering", 1 - np.log(state.beta) / np.log(min(first, 0.5)))
@@ -278,29 +280,22 @@ def explore(
     meter = Meter()
     state, finished = temper(model, settings, seed, meter, monitor)
     population = Population.at(model, state, meter, stream(seed, _AFTER_TEMPERING))
-    target, mover, rng = population.target, population.mover, population.mover.rng
+    target, mover, rng = population.target, population.mover, population.rng
     if monitor.expired:
         return population
     monitor.report("Looking for modes", 1.0)
     fitted = mover.guides[0].mixture
-    most = 6 if model.calls_python else int(np.clip(2e7 / target.cost, 12, settings.particles / 16))
+    most = int(np.clip(MODES.scout_work / target.cost, 12, settings.particles / 16))
+    most = 6 if model.calls_python else most
     scouts = state.scouts[np.unique(np.linspace(0, len(state.scouts) - 1, most).astype(int))]
-    scouts = np.vstack([scouts, with_a_component_redrawn(target, state.particles, 2 * most, rng)])
-    candidates = unexplained_modes(
-        target,
-        state.particles,
-        fitted,
-        scouts,
-        far_points(target, mover.broad, rng) if look_far else None,
-    )
+    redrawn = with_a_component_redrawn(target, state.particles, MODES.redrawn_starts * most, rng)
+    scouts = np.vstack([scouts, redrawn])
+    outposts = far_points(target, mover.broad, rng) if look_far else None
+    candidates = unexplained_modes(target, state.particles, fitted, scouts, outposts)
     for other in earlier:
         known = target.adopt(other.target, other.particles.points, rng)
         candidates += fit_mixture(known, len(known) / 2).components
-        if (
-            other.missed_modes
-            and other.state.centring == state.centring
-            and other.state.keys == state.keys
-        ):
+        if (other.state.centring, other.state.keys) == (state.centring, state.keys):
             candidates += other.missed_modes
     population.particles, population.missed_modes = admit(
         target, state.particles, fitted, candidates, rng
@@ -311,9 +306,7 @@ def explore(
         for _ in range(2):
             population.history = [*population.history[1:], population.particles]
             population.refit()
-            population.particles = mover.decorrelate(
-                population.particles, 0.3, settings.most_moves
-            )[0]
+            population.decorrelate(0.3)
             population.advance(2, monitor)
         population.refit()
     return population
@@ -322,7 +315,9 @@ def explore(
 def independent_runs[R](
     model: CompiledModel, settings: tempering.Settings, run: Callable[[int], R], count: int
 ) -> list[R]:
-    heavy = settings.particles * Target(model).cost > _WORTH_A_THREAD and not model.calls_python
+    heavy = (
+        settings.particles * Target(model).cost > TEMPERING.thread_work and not model.calls_python
+    )
     return in_parallel(run, range(count)) if heavy else [run(index) for index in range(count)]
 
 

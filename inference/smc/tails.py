@@ -20,15 +20,8 @@ from ..proposals.choice import Proposal
 from ..proposals.mixture import Mixture, fit_mixture
 from ..target import Particles
 from .moves import Guide, Level, Mover, best_of
+from .settings import TAILS
 from .tempering import fit_metric, resample
-
-_FAR = np.log(100)  # the log weight past which independent moves no longer fill a region
-# Capped at 300^1.5, the push gives a tail with a thousandth of the mass most of the scouts.
-_POWER, _CAP = 1.5, np.log(300)
-_MOST_STAGES = 8
-_DRAWS_FOR_EACH_SCOUT = 8
-_MOST_LEAPFROGS = 48
-_GROWTH = 1.3  # a mass that grows by less than this in a stage has been reached
 
 
 class Tail(NamedTuple):
@@ -39,7 +32,7 @@ class Tail(NamedTuple):
 
 def farness(log_weights: NDArray) -> NDArray:
     """From 0 where a normalised weight is moderate, to 1 where the proposal hardly ever draws."""
-    return expit(2 * (log_weights - _FAR))
+    return expit(2 * (log_weights - TAILS.far))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +44,7 @@ class _Umbrella(Level):
         return particles.log_density - self.proposal.log_density(particles.points) - self.log_z
 
     def lifted(self, particles: Particles, log_weights: NDArray) -> NDArray:
-        return particles.log_density + _POWER * np.minimum(log_weights, _CAP)
+        return particles.log_density + TAILS.power * np.minimum(log_weights, TAILS.cap)
 
     def log_density(self, particles: Particles) -> NDArray:
         return self.lifted(particles, self.log_weights(particles))
@@ -65,7 +58,7 @@ def find_tail(mover: Mover, scouts: Particles, log_z: float, negligible: float) 
     mover = replace(mover, level=umbrella, tuning=copy.deepcopy(mover.tuning), gradients=gradients)
     found, visited = [Tail(mover.guides[0].mixture, 0.0, 0.0)], []
     scouts = scouts[
-        resample(np.nan_to_num(umbrella.log_weights(scouts)).clip(max=_FAR), count, rng)
+        resample(np.nan_to_num(umbrella.log_weights(scouts)).clip(max=TAILS.far), count, rng)
     ]
     while True:
         scouts, states = _moved(mover, scouts, found[-1].mixture)
@@ -73,15 +66,15 @@ def find_tail(mover: Mover, scouts: Particles, log_z: float, negligible: float) 
         points = np.stack(visited, axis=1).reshape(-1, target.dimension)
         mixture = fit_mixture(points, 0.7 * len(points))
         mixture = replace(mixture, freedom=min(mixture.freedom, 4 + target.dimension / 4))
-        drawn = target.evaluate(mixture.draw(_DRAWS_FOR_EACH_SCOUT * count, rng))
+        drawn = target.evaluate(mixture.draw(TAILS.draws * count, rng))
         options = Particles.joined([scouts, drawn])
         own, weights = mixture.log_density(options.points), umbrella.log_weights(options)
         terms = np.nan_to_num(np.exp(options.log_density - log_z - own) * farness(weights))[count:]
-        enough = max(_GROWTH * max(tail.mass - tail.se for tail in found), negligible)
+        enough = max(TAILS.growth * max(tail.mass - tail.se for tail in found), negligible)
         found.append(Tail(mixture, float(terms.mean()), float(terms.std() / np.sqrt(len(terms)))))
         # The longer a ridge is for its width, the more stages pass before the scouts get anywhere.
-        patient = len(found) - 1 <= (mover.leapfrogs or 0) // (_MOST_LEAPFROGS // 3)
-        if (found[-1].mass < enough and not patient) or len(found) > _MOST_STAGES or expired():
+        patient = len(found) - 1 <= (mover.leapfrogs or 0) // TAILS.patience
+        if (found[-1].mass < enough and not patient) or len(found) > TAILS.most_stages or expired():
             return max(found[-2:], key=lambda tail: tail.mass - tail.se)
         scouts = best_of(options, umbrella.lifted(options, weights) - own, count, rng)
 
@@ -96,7 +89,7 @@ def _moved(mover: Mover, scouts: Particles, mixture: Mixture) -> tuple[Particles
     for _ in range(2):
         for name in ("local", "differential", "hamiltonian")[: 2 + mover.gradients]:
             steps = extent / mover.tuning.scales["hamiltonian"]
-            mover.leapfrogs = int(np.clip(np.nan_to_num(steps), 2, _MOST_LEAPFROGS))
+            mover.leapfrogs = int(np.clip(np.nan_to_num(steps), 2, TAILS.most_leapfrogs))
             scouts = mover.move(scouts, name)[0]
         states.append(scouts.points)
     return scouts, states

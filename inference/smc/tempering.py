@@ -6,13 +6,11 @@ particles, resamples, and moves the particles until they have forgotten where th
 of the mean weights estimates the evidence.
 
 ``start`` makes a ``State`` and ``step`` advances it. A state is plain data, and the random numbers
-of a step follow from the state alone, so a run can be saved and carried on anywhere.
+of a step follow from the state alone, so no number depends on where it runs.
 """
 
 import copy
-import json
-from dataclasses import asdict, dataclass, fields, replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,9 +24,7 @@ from ..proposals.mixture import fit_mixture, log_sum_exp, student, with_best_tai
 from ..structure.labels import Labels, find_labels
 from ..target import Meter, Particles, Target
 from .moves import Guide, Level, Mover, Tuning, halves
-
-_FEWEST_AXES_FOR_GRADIENTS = 16
-_SEARCH_WORK = 2e10  # spent on looking for a first point of positive density
+from .settings import TEMPERING
 
 
 class NoSupportError(EvidenceError):
@@ -37,6 +33,8 @@ class NoSupportError(EvidenceError):
 
 @dataclass(frozen=True)
 class Settings:
+    """The size of one run."""
+
     particles: int
     first_draws: int
     memory: float  # the correlation with its last position that a particle may keep
@@ -47,10 +45,11 @@ class Settings:
     def for_model(cls, model: CompiledModel, effort: int = 0) -> "Settings":
         """Fewer particles where they cost more. Each unit of ``effort`` triples them."""
         cost, dimension = Target(model).cost, model.dimension
-        particles = np.interp(np.log10(cost), [3.6, 4.0, 5.0, 6.0], [1000, 700, 400, 160])
+        particles = np.interp(np.log10(cost), TEMPERING.log10_costs, TEMPERING.particles)
         particles = 2 * int(max(particles, min(16 * dimension, 480)) / 2) * 3**effort
-        first_draws = int(np.clip(1.5e7 / cost * 3**effort, particles, 12 * particles))
-        wanted = dimension >= _FEWEST_AXES_FOR_GRADIENTS or (effort > 0 and dimension > 1)
+        affordable = TEMPERING.first_work / cost * 3**effort
+        first_draws = int(np.clip(affordable, particles, TEMPERING.first_draws * particles))
+        wanted = dimension >= TEMPERING.gradient_axes or (effort > 0 and dimension > 1)
         gradients = wanted and model.has_gradient
         most_moves = (40 + (80 if gradients else 2 * dimension)) * (1 + effort)
         return cls(particles, first_draws, 0.4 if effort else 0.55, most_moves, gradients)
@@ -80,25 +79,6 @@ class State:
         broad, tuning = Gaussian.diagonal(*self.broad), copy.deepcopy(self.tuning)
         return Mover(target, level, guides, broad, tuning, self.settings.gradients, rng)
 
-    def save(self, path: str | Path) -> None:
-        """Write a NumPy archive with no pickle in it."""
-        plain = asdict(self)
-        arrays = plain.pop("particles") | {name: plain.pop(name) for name in ("broad", "scouts")}
-        np.savez(path, plain=json.dumps(plain, default=np.ndarray.tolist), **arrays)
-
-    @classmethod
-    def load(cls, path: str | Path) -> "State":
-        with np.load(path) as stored:
-            plain = json.loads(str(stored["plain"]))
-            plain["particles"] = Particles(*(stored[x.name] for x in fields(Particles)))
-            plain |= {name: stored[name] for name in ("broad", "scouts")}
-        plain["labels"] = tuple(
-            Labels(np.array(x["columns"]), tuple(map(np.array, x["simplexes"])))
-            for x in plain["labels"]
-        )
-        plain |= {"settings": Settings(**plain["settings"]), "tuning": Tuning(**plain["tuning"])}
-        return cls(**plain | {"keys": tuple(plain["keys"])})
-
 
 def start(
     model: CompiledModel,
@@ -111,7 +91,7 @@ def start(
     rng, target = stream(seed, 0), Target(model, meter=meter)
     first = target.draw(settings.first_draws, rng)
     parts, drawn = [first[np.isfinite(first.log_density)]], len(first)
-    most = max(20 * drawn, _SEARCH_WORK / (target.cost + 200 * model.dimension))
+    most = max(20 * drawn, TEMPERING.search_work / (target.cost + 200 * model.dimension))
     while (found := sum(map(len, parts))) < settings.particles // 2 and drawn < most:
         if (found and expired()) or (found >= 20 + 4 * model.dimension and drawn > 50 * len(first)):
             break
@@ -214,7 +194,7 @@ def resample(log_weights: NDArray, count: int, rng: np.random.Generator) -> NDAr
 def step(model: CompiledModel, state: State, meter: Meter, finish: bool = False) -> State:
     """One stage: reweight, resample and move. With ``finish``, jump straight to the posterior."""
     rng, tilt, room = stream(state.seed, 1 + state.stage), state.particles.tilt, 1 - state.beta
-    wanted = min(len(tilt), state.settings.particles) / 2
+    wanted = min(len(tilt), state.settings.particles) * TEMPERING.kept_share
     increment = room if finish else _next_increment(tilt, room, wanted)
     log_weights = increment * tilt
     state = replace(
@@ -257,7 +237,8 @@ def _guide(target: Target, state: State, level: Level, half: slice) -> Guide:
     points = state.particles.points[half]
     points = points[:: max(1, len(points) // max(2000, 10 * target.dimension))]
     metric = fit_metric(target, points, level.beta, state.settings.gradients)
-    if state.tuning.acceptance.get("independent", 1.0) > 0.6 and state.stage < 2:
+    fits = state.tuning.acceptance.get("independent", 1.0) > 0.6
+    if fits and state.stage < TEMPERING.plain_stages:
         mixture = with_best_tails(student([metric]), points)
     else:
         mixture = fit_mixture(points, len(points) / 2, whole=metric)
@@ -286,7 +267,8 @@ def _recentred(model: CompiledModel, state: State, meter: Meter, rng: np.random.
     ]
     values = old.free_values(sample)
 
-    def seed(centring: dict[str, float]) -> float:
+    def entropy(centring: dict[str, float]) -> float:
+        """Of the fitted Gaussian, over the values. It exceeds the posterior's by the misfit."""
         trial = model.recentred(centring)
         points = trial.points_of(values, rng)
         total = np.log(points.std(axis=0)).sum() + trial.log_jacobian(points).mean()
@@ -294,11 +276,11 @@ def _recentred(model: CompiledModel, state: State, meter: Meter, rng: np.random.
             total += np.linalg.slogdet(np.atleast_2d(np.corrcoef(points.T)))[1] / 2
         return float(total) if np.isfinite(total) else np.inf
 
-    centring, best = state.centring, seed(state.centring)
+    centring, best = state.centring, entropy(state.centring)
     for name, now in state.centring.items():
         for step in (0.25, -0.25):
             while 0 <= (c := centring[name] + step) <= 1:
-                if not (value := seed(centring | {name: c})) < best - 0.05:
+                if not (value := entropy(centring | {name: c})) < best - TEMPERING.centring_gain:
                     break
                 centring, best = centring | {name: c}, value
             if centring[name] != now:

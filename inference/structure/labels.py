@@ -19,7 +19,15 @@ from ..adapter import Block
 from ..proposals.gaussian import fit_gaussian
 from ..proposals.mixture import fit_mixture
 
-_MOST_TO_COMBINE = 6
+
+@dataclass(frozen=True)
+class _Sorting:
+    most_to_combine: int = 6  # variables, of which every subset is tried as a component
+    clumpiness: float = 0.3  # in nats. A uniform density, which has no clumps, scores 0.18
+    close_keys: float = 1.5  # in nats of a Gaussian's loss, within which a mixture decides
+
+
+SORTING = _Sorting()
 
 
 @dataclass(frozen=True)
@@ -80,12 +88,15 @@ class Labels:
             return log_copies(key) - fit_mixture(seen, len(seen) / 2).log_density(unseen).mean()
 
         losses = {key: gaussian_loss(key) for key in arranged}
-        # Spare components smear the sorted points too, but then the properties come in clumps.
-        if any(_clumpiness(self.keys(points, key)) > 0.3 for key in range(self.columns.shape[1])):
+        # Spare components wander between the others, so that a Gaussian fits no order well. Clumps
+        # in a property's values show that sorting will separate the real ones all the same.
+        clumpiness = max(_clumpiness(self.keys(points, k)) for k in range(self.columns.shape[1]))
+        if clumpiness > SORTING.clumpiness:
             del losses[None]
         best = min(losses, key=losses.__getitem__)
-        rivals = [key for key in losses if key is not None and losses[key] < losses[best] + 1.5]
-        return best if best is None or len(rivals) == 1 else min(rivals[:4], key=mixture_loss)
+        close = losses[best] + SORTING.close_keys
+        rivals = [key for key in losses if key is not None and losses[key] < close]
+        return best if best is None or len(rivals) <= 1 else min(rivals[:4], key=mixture_loss)
 
     def hold_at(self, points: NDArray, density: Callable[[NDArray], NDArray]) -> bool:
         """Whether a swap and a rotation, which generate every order, leave ``density`` alone."""
@@ -110,7 +121,7 @@ def find_labels(
     units, simplexes = _candidates(blocks, points.shape[1])
     found: list[Labels] = []
     for candidates in units.values():
-        smallest = 1 if len(candidates) <= _MOST_TO_COMBINE else len(candidates) - 1
+        smallest = 1 if len(candidates) <= SORTING.most_to_combine else len(candidates) - 1
         for size in range(len(candidates), smallest - 1, -1):
             for chosen in itertools.combinations(candidates, size):
                 labels = Labels(np.hstack(chosen), simplexes)

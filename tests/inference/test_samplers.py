@@ -46,18 +46,14 @@ def test_summed_variables_come_back_with_their_posterior():
         sample(model)
 
 
-def test_a_saved_state_carries_on_to_the_same_numbers(tmp_path):
+def test_a_step_depends_on_its_state_alone():
     model = compile_graph(read_model(kinds.mixture()[0]))
     state = tempering.step(
         model, tempering.start(model, tempering.Settings.for_model(model), [1], Meter()), Meter()
     )
-    state.save(tmp_path / "state.npz")
-    direct, resumed = (
-        tempering.step(model, x, Meter())
-        for x in (state, tempering.State.load(tmp_path / "state.npz"))
-    )
-    assert state.beta < 1 and direct.log_z == resumed.log_z
-    np.testing.assert_array_equal(direct.particles.points, resumed.particles.points)
+    first, again = (tempering.step(model, state, Meter()) for _ in range(2))
+    assert state.beta < 1 and first.log_z == again.log_z
+    np.testing.assert_array_equal(first.particles.points, again.particles.points)
 
 
 def test_proposals_draw_from_the_density_that_they_report():
