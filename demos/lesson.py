@@ -154,17 +154,17 @@ def quick_evidence(model: pm.Model) -> Evidence:
     ones and sets them against each other, so use that for any number that you mean to quote.
     """
     with monitored(False) as monitor:
-        return evidence_of(read_model(model), _one_small_run, 0.1, [1], monitor)
+        return evidence_of(read_model(model), _one_small_run, 0.2, [1], monitor)
 
 
 def _one_small_run(
     model: CompiledModel, target_se: float, seed: list[int], monitor: Monitor
 ) -> Finding:
     population = explore(collapsed(model), _SMALL_RUN, seed, monitor)
-    run = refine(population, target_se, _MOST_WORK, monitor)
-    doubt = "This quick run has not settled on the posterior. Use log_evidence."
-    doubts = [] if run.sound and run.bridge.se < 3 * target_se else [doubt]
-    return Finding("smc", run.bridge.estimate, doubts, chains=lambda: chains_of([population], 400))
+    run = refine(population, target_se / 2, _MOST_WORK, monitor)
+    found = Finding("smc", run.bridge.log_z, run.bridge.budget, {"settled": not run.sound})
+    found.chains = lambda: chains_of([population], 400)
+    return found
 
 
 def legend_above(axis: Any) -> None:

@@ -2,6 +2,7 @@
 
 from ..inference import EvidenceError
 from .api import log_evidence
+from .checks import Check, Checks
 from .families.comparison import Comparison, compare
 from .ratio import BayesFactor, bayes_factor
 from .referee.accumulation import Accumulation, accumulate
@@ -11,12 +12,15 @@ from .referee.cross_validation import CrossValidation, leave_one_out
 from .referee.density_ratio import savage_dickey
 from .referee.hypotheses import hypothesis
 from .referee.sensitivity import Sensitivity, prior_sensitivity
-from .result import Estimate, Evidence, Split, load
+from .result import Budget, Estimate, Evidence, Split, load
 
 __all__ = [
     "Accumulation",
     "BayesFactor",
+    "Budget",
     "Calibration",
+    "Check",
+    "Checks",
     "Comparison",
     "CrossValidation",
     "Estimate",

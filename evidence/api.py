@@ -1,8 +1,8 @@
 """``log_evidence``: the one way in to every estimator."""
 
-from collections.abc import Callable
+import math
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, get_args
 
 import numpy as np
 import pymc as pm
@@ -16,45 +16,20 @@ from ..inference.adapter import (
     audit,
     check_backend,
     compile_graph,
-    examine,
     read_model,
 )
 from ..inference.adapter.distributions.charts import is_discrete
+from ..inference.adapter.examination import rounding_noise
 from ..inference.batch import checked, distrust, single_threaded_blas
-from ..inference.draws import exact_chains, posterior_values, to_datatree
-from ..inference.large.ascent import LARGE, is_large
+from ..inference.draws import posterior_values, to_datatree
+from ..inference.large.ascent import is_large
 from ..inference.monitor import Monitor, RandomSeed, monitored, seed_of, time_limited
 from ..inference.optimisation.optimum import maximise
 from ..inference.smc.tempering import NoSupportError
-from .methods.laplace import by_laplace
-from .methods.matrix_free import by_matrix_free_laplace
-from .methods.nested import by_nesting
-from .methods.prior_mass import integrate_exactly, prior_mass
-from .methods.sandwich import by_laplace_or_sandwich, by_sandwich
-from .methods.tempered import by_tempering
-from .methods.trace import from_trace
-from .result import Basis, Estimate, Evidence, Finding, Split
-
-type Method = Literal["auto", "smc", "laplace", "bridge", "nested"]
-type Estimator = Callable[[CompiledModel, float, list[int], Monitor], Finding]
-
-_MOST_FOR_TEMPERING = 2000  # unknowns
-
-
-def _by_size(limit: int, usual: Estimator, large: Estimator) -> Estimator:
-    def estimator(model: CompiledModel, *arguments: Any) -> Finding:
-        return (large if is_large(model, limit) else usual)(model, *arguments)
-
-    return estimator
-
-
-_ESTIMATORS: dict[str, Estimator] = {
-    "auto": _by_size(_MOST_FOR_TEMPERING, by_tempering, by_laplace_or_sandwich),
-    "smc": by_tempering,
-    "bridge": _by_size(LARGE, by_tempering, by_sandwich),
-    "laplace": _by_size(LARGE, by_laplace, by_matrix_free_laplace),
-    "nested": by_nesting,
-}
+from .checks import Measurements, measured
+from .methods.choice import Estimator, Method, choose
+from .methods.prior_mass import prior_mass
+from .result import Basis, Budget, Estimate, Evidence, Finding, Split
 
 
 @time_limited
@@ -89,14 +64,13 @@ def log_evidence(
     if idata is not None and method not in ("auto", "bridge"):
         raise ValueError(f"method={method!r} makes its own draws. With idata=, use 'bridge'.")
     graph = replace(read_model(model, potentials), backend=backend)
-    estimator = _ESTIMATORS[method] if idata is None else from_trace(idata)
     with monitored(progressbar) as monitor:
-        return evidence_of(graph, estimator, target_se, seed_of(random_seed), monitor)
+        return evidence_of(graph, method, target_se, seed_of(random_seed), monitor, idata)
 
 
 def check_options(method: str, target_se: float, backend: Any) -> None:
-    if method not in _ESTIMATORS:
-        raise ValueError(f"method is one of {list(_ESTIMATORS)}, not {method!r}.")
+    if method not in (methods := list(get_args(Method.__value__))):
+        raise ValueError(f"method is one of {methods}, not {method!r}.")
     if not 0 < target_se < np.inf:
         raise ValueError(f"target_se must be a positive number, not {target_se}.")
     check_backend(backend)
@@ -104,35 +78,35 @@ def check_options(method: str, target_se: float, backend: Any) -> None:
 
 @checked
 def evidence_of(
-    graph: ModelGraph, estimator: Estimator, target_se: float, seed: list[int], monitor: Monitor
+    graph: ModelGraph,
+    method: Method | Estimator,
+    target_se: float,
+    seed: list[int],
+    monitor: Monitor,
+    idata: Any = None,
 ) -> Evidence:
     model = compile_graph(graph)
     audited = audit(model)
-    mass = prior_mass(model, target_se, seed, monitor, _ESTIMATORS["auto"])
-    remaining = float(np.sqrt(max(target_se**2 - mass.estimate.se**2, target_se**2 / 2)))
+    mass, mass_checks = prior_mass(model, target_se, seed, monitor)
+    remaining = float(np.sqrt(max(target_se**2 - mass.se**2, target_se**2 / 2)))
+    given = "The caller gave its own estimator."
+    estimator, reason = (method, given) if callable(method) else choose(model, method, idata)
     try:
-        found = (
-            estimator(model, remaining, seed, monitor) if model.dimension else _exact(model, seed)
-        )
+        found = estimator(model, remaining, seed, monitor)
     except NoSupportError as error:
-        problem = f"{error} The evidence is zero, or too small to find."
-        found = Finding("smc", Estimate(-np.inf, np.inf), [problem])
-    if np.isnan(found.estimate.log_z):
+        found = Finding("smc", -np.inf, {"sampling": np.inf}, {"support": measured(1, cause=error)})
+    if np.isnan(found.log_z):
         raise EvidenceError("The model's density is NaN wherever it was tried.")
-    if not found.problems and found.method != "exact" and monitor.expired:
-        found.problems = ["The time limit came before every check was made. Allow more time."]
-    if not found.problems and not found.estimate.se < np.inf:
-        found.problems = ["The error of log Z could not be measured. Try another method."]
 
     def normalised(estimate: Estimate) -> Estimate:
-        log_z, se = estimate.log_z - mass.estimate.log_z, np.hypot(estimate.se, mass.estimate.se)
-        return Estimate(float(log_z), float(se))
+        return Estimate(float(estimate.log_z - mass.log_z), math.hypot(estimate.se, mass.se))
 
-    if found.method != "smc":  # which has examined its particles
-        found.problems += examine(model, _some_draws(model, found), target_se)
-    found.problems += _above_certainty(model, normalised(found.estimate))
-    if reason := distrust():
-        found.diagnostics["slow_path"] = reason
+    if "rounding noise" not in found.measurements:
+        level, account = rounding_noise(model, _some_draws(model, found), target_se)
+        found.measurements["rounding noise"] = measured(level, account=account)
+    found.measurements |= _probability(model, normalised(found.estimate))
+    if fault := distrust():
+        found.diagnostics["slow_path"] = fault
 
     @checked
     def draws() -> Any:
@@ -146,21 +120,24 @@ def evidence_of(
         with single_threaded_blas():
             return maximise(model, "mle", fit.idata, seed, Monitor())
 
-    checks = model.bound(model.structure.terms).extra_evaluations if model.calls_python else 0
+    extra = model.bound(model.structure.terms).extra_evaluations if model.calls_python else 0
     split = found.split
     estimates = found.estimates or {found.method: found.estimate}
     return Evidence(
         *normalised(found.estimate),
         method=found.method,
-        problems=found.problems + mass.problems,
+        checks=found.judged(remaining) + mass_checks,
         estimates={name: normalised(estimate) for name, estimate in estimates.items()},
-        n_evaluations=audited + found.evaluations + checks,
+        n_evaluations=audited + found.evaluations + extra,
         basis=Basis.of(model),
         make_idata=draws,
         make_maximum=maximum,
-        split=split and Split(*split[:2], split.prior_width - mass.estimate.log_z),
-        diagnostics=found.diagnostics | {"log_prior_mass": mass.estimate.log_z},
+        split=split and Split(*split[:2], split.prior_width - mass.log_z),
+        diagnostics=found.diagnostics | {"log_prior_mass": mass.log_z},
         model=model,
+        budget=Budget({**found.budget, "prior's mass": mass.se}),
+        reason=reason,
+        notes=found.notes,
     )
 
 
@@ -178,29 +155,17 @@ def _some_draws(model: CompiledModel, found: Finding) -> NDArray:
     return model.points_of(values, np.random.default_rng(0))
 
 
-def _above_certainty(model: CompiledModel, estimate: Estimate) -> list[str]:
+def _probability(model: CompiledModel, estimate: Estimate) -> Measurements:
     """The evidence for discrete data is their probability."""
     graph = model.graph
     discrete = bool(graph.observed) and all(map(is_discrete, graph.observed.values()))
     if not discrete or graph.likelihood_terms or graph.shared_improper:
-        return []
-    if not estimate.log_z > 4 * estimate.se + 1e-6:
-        return []
-    return [
-        f"The data are discrete, so their probability cannot exceed 1, yet log Z is "
-        f"{estimate.log_z:.3g}. Check that the density of {', '.join(map(repr, graph.observed))} "
-        "sums to 1 over all outcomes, and that no huge numbers cancel in it."
-    ]
+        return {}
+    names, (log_z, se) = ", ".join(map(repr, graph.observed)), estimate
+    return {"probability": measured(log_z - 4 * se, log_z=log_z, names=names)}
 
 
 def refit(graph: ModelGraph, target_se: float, seed: list[int]) -> Evidence:
     """The default estimate for an edited model, with no progress bar."""
     with monitored(False) as monitor:
-        return evidence_of(graph, _ESTIMATORS["auto"], target_se, seed, monitor)
-
-
-def _exact(model: CompiledModel, seed: list[int]) -> Finding:
-    found = integrate_exactly(model)
-    found.chains = lambda: exact_chains(model, 2, 1000, seed)
-    found.split = Split(found.estimate.log_z, 0.0, 0.0)
-    return found
+        return evidence_of(graph, "auto", target_se, seed, monitor)

@@ -14,6 +14,7 @@ from ..inference import EvidenceError
 from ..inference.adapter import Potentials, compile_graph, read_model
 from ..inference.monitor import RandomSeed, expired, seconds_left, seed_of, time_limited
 from .api import log_evidence
+from .checks import Checks, judge, measured
 from .remote import run_sharing_time
 from .result import Basis, Estimate, Evidence, Split, Verdict, with_error
 
@@ -55,7 +56,7 @@ class BayesFactor(Verdict):
     log_bf: float
     se: float
     method: str
-    problems: list[str]
+    checks: Checks
     fits: tuple[Evidence, ...] = ()
     estimates: dict[str, Estimate] = field(default_factory=dict)
     split: Split | None = None
@@ -99,10 +100,10 @@ class BayesFactor(Verdict):
         )
 
 
-def comparability_problems(bases: Mapping[str, Basis]) -> list[str]:
+def comparability(bases: Mapping[str, Basis]) -> Checks:
     """Raises ``EvidenceError`` where the models certainly cannot be compared."""
     (first, basis), *others = bases.items()
-    problems = []
+    checks = Checks()
     for name, other in others:
         if other.improper != basis.improper:
             odd = sorted(set(other.improper) ^ set(basis.improper))[0]
@@ -110,28 +111,20 @@ def comparability_problems(bases: Mapping[str, Basis]) -> list[str]:
                 f"The improper prior {odd} is declared as shared by only one of {first} and "
                 f"{name}, so its constant does not cancel. Give it a proper prior."
             )
-        if other.checksum == basis.checksum:
-            if any(
-                other.orders.get(array, order) != order for array, order in basis.orders.items()
-            ):
-                problems.append(
-                    f"The observed values of {first} and {name} are in different orders, and may "
-                    "be different outcomes with the same counts. Give both the rows in one order."
-                )
-            continue
-        hidden = [x for x in (basis, other) if x.hidden_data]
-        if not hidden or (len(hidden) == 2 and basis.observations == other.observations):
+        same, hidden = other.checksum == basis.checksum, basis.hidden_data + other.hidden_data
+        if not same and (not hidden or (hidden == 2 and basis.observations == other.observations)):
             raise EvidenceError(
                 f"The observed values of {first} and {name} differ ({basis.observations} and "
                 f"{other.observations} values), so these are different data. Give both "
                 "the same observations, in the same precision. "
                 "To compare y with log y, use a distribution for y itself."
             )
-        problems.append(
-            f"The observed values of {first} and {name} differ, and a likelihood term may or may "
-            "not make up the difference. Write the data of both in the same way."
+        moved = same and any(
+            other.orders.get(x, order) != order for x, order in basis.orders.items()
         )
-    return problems
+        doubts = {"same order": moved, "same data": not same}
+        checks += judge({x: measured(doubts[x], first=first, second=name) for x in doubts})
+    return checks
 
 
 def potentials_of(model: pm.Model, potentials: Potentials | None) -> Potentials:
@@ -163,7 +156,7 @@ def fit_all(
         bases[name] = Basis.of(compiled[name])
     if roles and (unused := potentials.keys() - {term for x in roles.values() for term in x}):
         raise EvidenceError(f"potentials= names '{unused.pop()}', which none of the models has.")
-    comparability_problems(bases)
+    comparability(bases)
     seed = seed_of(random_seed)
     options |= {"progressbar": False} if executor else {}
     seeds = {name: [*seed, i] for i, name in enumerate(models)}
@@ -187,15 +180,15 @@ def _fit_to_send(model: pm.Model, **options: Any) -> Evidence:
     in_full = not expired()
     _ = fit.idata
     if in_full and expired():
-        fit.problems.append("The time limit cut its draws short. Allow more time.")
+        fit.checks += judge({"time limit": measured(1, unfinished="its draws were made")})
     _ = fit.maximum
     return fit
 
 
-def problems_of(fits: Mapping[str, Evidence]) -> list[str]:
-    """Everything against comparing these fits, with the model that each problem belongs to."""
-    own = [f"For {name}: {problem}" for name, fit in fits.items() for problem in fit.problems]
-    return own + comparability_problems({name: fit.basis for name, fit in fits.items()})
+def checks_of(fits: Mapping[str, Evidence]) -> Checks:
+    """Each fit's own checks under its name, and those of whether the fits can be compared."""
+    own = Checks(check for name, fit in fits.items() for check in fit.checks.within(f"For {name}"))
+    return own + comparability({name: fit.basis for name, fit in fits.items()})
 
 
 def ratio_of(fits: Mapping[str, Evidence], prior_odds: float = 1.0) -> BayesFactor:
@@ -209,7 +202,7 @@ def ratio_of(fits: Mapping[str, Evidence], prior_odds: float = 1.0) -> BayesFact
         a.log_z - b.log_z,
         se,
         method,
-        problems_of(fits),
+        checks_of(fits),
         (a, b),
         {},
         split,

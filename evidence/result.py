@@ -6,7 +6,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from html import escape
@@ -19,6 +19,8 @@ import xarray as xr
 
 from ..inference import Optimum
 from ..inference.adapter import CompiledModel, Potentials, compile_graph, read_model
+from ..inference.monitor import expired
+from .checks import Checks, Measurements, judge, measured
 from .seal import is_intact, is_sealed, sealed
 
 FORMAT_VERSION = 2
@@ -29,10 +31,31 @@ class Estimate(NamedTuple):
     log_z: float
     se: float
 
+    def __str__(self) -> str:
+        return with_error(*self)
+
+    def above(self, other: "Estimate", floor: float = 0.0, margin: float = 0.0) -> float:
+        """Over another, independent one, beyond ``margin``, in standard errors of the gap."""
+        spread = max(math.hypot(self.se, other.se, floor), 1e-300)
+        return float(self.log_z - other.log_z - margin) / spread if spread < np.inf else 0.0
+
     def distance(self, other: "Estimate", floor: float = 0.0) -> float:
-        """From another, independent estimate, in standard errors of the difference."""
-        spread = np.sqrt(self.se**2 + other.se**2 + floor**2)
-        return float(abs(self.log_z - other.log_z) / max(spread, 1e-300))
+        return abs(self.above(other, floor))
+
+
+class Budget(dict[str, float]):
+    """The independent parts of a standard error, by name. Their squares add up to its square."""
+
+    def __init__(self, terms: Mapping[str, float] | Any = ()) -> None:
+        super().__init__((name, float(term)) for name, term in dict(terms).items() if term)
+
+    @property
+    def se(self) -> float:
+        return math.hypot(*self.values())
+
+    def __repr__(self) -> str:
+        rows = [*self.items(), ("se, in quadrature", self.se)]
+        return "\n".join(f"{name:<24}{term:>10.2g}" for name, term in rows)
 
 
 class Split(NamedTuple):
@@ -94,52 +117,62 @@ def _preformatted(text: str) -> str:
 
 
 class Verdict:
-    """A result that is reliable unless it has problems, and prints them."""
+    """A result that is reliable if all its ``checks`` passed. It prints those that did not."""
 
-    problems: list[str]
+    checks: Checks
+    notes: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        self.checks = Checks(self.checks)
+
+    @property
+    def problems(self) -> list[str]:
+        """A sentence for each failed check, with its remedy."""
+        return self.checks.problems
 
     @property
     def reliable(self) -> bool:
-        return not self.problems
+        return self.checks.passed
 
     def _headline(self) -> str:
         raise NotImplementedError
 
     def __repr__(self) -> str:
         verdict = "reliable" if self.reliable else "NOT reliable"
-        return "\n".join([f"{self._headline()}: {verdict}", *(f"- {p}" for p in self.problems)])
+        problems = (f"- {problem}" for problem in self.problems)
+        return "\n".join([f"{self._headline()}: {verdict}", *problems, *self.notes])
 
     def _repr_html_(self) -> str:
         return _preformatted(repr(self))
 
 
 class Tabled(Verdict):
-    """A result that prints its ``table`` above the verdict, and any ``notes`` below."""
+    """A result that prints its ``table`` above the verdict."""
 
     table: Any
-    notes: Sequence[str] = ()
 
     def _shown(self) -> Any:
         return self.table
 
-    def _text(self) -> str:
-        return "\n".join([super().__repr__(), *self.notes])
-
     def __repr__(self) -> str:
-        return f"{self._shown().to_string(**_TABLE_STYLE)}\n{self._text()}"
+        return f"{self._shown().to_string(**_TABLE_STYLE)}\n{super().__repr__()}"
 
     def _repr_html_(self) -> str:
-        return self._shown().to_html(**_TABLE_STYLE) + _preformatted(self._text())
+        return self._shown().to_html(**_TABLE_STYLE) + _preformatted(super().__repr__())
 
 
 @dataclass(repr=False, eq=False)
 class Evidence(Verdict):
-    """The natural log of a model's evidence, with its standard error and the case against it."""
+    """The natural log of a model's evidence, with its standard error and the case against it.
+
+    ``checks`` shows every check that ran, ``budget`` the parts of ``se``, and ``reason`` why the
+    method was chosen.
+    """
 
     log_z: float
     se: float
     method: str
-    problems: list[str]
+    checks: Checks
     estimates: dict[str, Estimate]
     n_evaluations: int
     basis: Basis
@@ -149,6 +182,9 @@ class Evidence(Verdict):
     split: Split | None = None
     diagnostics: dict[str, Any] = field(default_factory=dict)
     model: CompiledModel | None = None  # a fit read from a file has none unless it is given one
+    budget: Budget = field(default_factory=Budget)
+    reason: str = ""
+    notes: list[str] = field(default_factory=list)  # pyright: ignore[reportIncompatibleVariableOverride]
 
     def compiled(self) -> CompiledModel:
         if self.model is None:
@@ -202,7 +238,10 @@ class Evidence(Verdict):
         return vars(self) | results | {"make_idata": None, "make_maximum": None, "model": None}
 
 
-_PLAIN_FIELDS = "log_z se method problems estimates n_evaluations split diagnostics".split()  # noqa: SIM905
+_PLAIN_FIELDS = (
+    *("log_z", "se", "method", "problems", "estimates", "n_evaluations", "split", "diagnostics"),
+    *("checks", "budget", "reason", "notes"),
+)
 
 
 def _plain(value: Any) -> Any:
@@ -245,7 +284,10 @@ def load(
     if maximum:
         estimate = {name: np.asarray(value) for name, value in maximum["estimate"].items()}
         maximum = Optimum(**maximum | {"estimate": estimate})
+    problems = summary.pop("problems")  # format 1 has only these, and no checks or budget
     summary |= {
+        "checks": summary.get("checks", problems),
+        "budget": Budget(summary.get("budget", {"not itemised": summary["se"]})),
         "estimates": {name: Estimate(*pair) for name, pair in summary["estimates"].items()},
         "basis": Basis(**basis | {name: tuple(basis[name]) for name in ("improper", "signature")}),
         "split": summary["split"] and Split(*summary["split"]),
@@ -260,14 +302,32 @@ def load(
 
 @dataclass
 class Finding:
-    """What one method found, before the prior's normalising constant is taken off."""
+    """What one method found and measured, before the prior's normalising constant is taken off."""
 
     method: str
-    estimate: Estimate
-    problems: list[str] = field(default_factory=list)
+    log_z: float
+    budget: Mapping[str, float] = field(default_factory=dict)  # the parts of its standard error
+    measurements: Measurements = field(default_factory=dict)  # by the names in checks.py
     estimates: dict[str, Estimate] = field(default_factory=dict)
     evaluations: int = 0
     chains: Callable[[], list[dict[str, np.ndarray]]] = list
     idata: Any = None  # draws that the user gave, in place of chains
     split: Split | None = None
     diagnostics: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # lines to print under the headline
+    inner: Checks = field(default_factory=Checks)  # of any fit that this one rests on
+    held_to_target: bool = True  # false where more work would not bring the error down to it
+
+    @property
+    def estimate(self) -> Estimate:
+        return Estimate(float(self.log_z), Budget(self.budget).se)
+
+    def judged(self, target_se: float) -> Checks:
+        """Its own checks, those that every sampled estimate gets, and those of its inner fits."""
+        se, found = self.estimate.se, dict(self.measurements)
+        if self.method != "exact":
+            found["time limit"] = measured(expired(), unfinished="the fit and its checks were done")
+            if se < np.inf and self.held_to_target:
+                found["precision"] = measured(se / target_se, se=se, target=target_se)
+            found["finite error"] = not se < np.inf and judge(found).passed
+        return judge(found) + self.inner

@@ -15,7 +15,7 @@ from ...evidence import (
     calibrate,
     inclusion_factors,
 )
-from ...evidence.ratio import comparability_problems
+from ...evidence.ratio import comparability
 from ..toolkit import (
     COLOURS,
     Report,
@@ -53,9 +53,9 @@ def ranking_report(comparison: Comparison, failed: list[str]) -> Report:
             f"Bayes factor {with_error(factor.log_bf, factor.se)})."
         )
     report = Report(headline, answer)
-    report.warnings += comparability_problems(
+    report.warnings += comparability(
         {repr(name): fit.basis for name, fit in comparison.fits.items()}
-    )
+    ).problems
     report.section("The evidence")
     _plot(report, "evidence", comparison, "Each log evidence, with its standard error.", len(table))
     columns = {"log_z": "log Z", "se": "se", "prior": "prior", "probability": "probability"}

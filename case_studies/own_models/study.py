@@ -14,7 +14,7 @@ import pymc as pm
 
 from ...data import InputError
 from ...evidence import Evidence, compare
-from ...evidence.ratio import comparability_problems
+from ...evidence.ratio import comparability
 from ...evidence.result import Basis
 from ...inference.adapter import ModelGraph, compile_graph, read_model
 from ...inference.adapter.edits import has_width
@@ -172,7 +172,7 @@ def _refuse_other_data(graphs: Mapping[str, ModelGraph]) -> None:
         except Exception as error:
             cause_of(error)  # a mistake stops the run here, and a breakdown is left to the fit
     if bases:
-        comparability_problems(bases)
+        comparability(bases)
 
 
 def _mixed_measures(graphs: Mapping[str, ModelGraph]) -> list[str]:

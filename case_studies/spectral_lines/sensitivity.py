@@ -33,7 +33,7 @@ def amplitude_sensitivity(
         },
         index=pd.Index(FACTORS, name="factor"),
     )
-    return Sensitivity("amplitude", table, factor.problems, 2)
+    return Sensitivity("amplitude", table, factor.checks, 2)
 
 
 def _changes(fit: Evidence) -> tuple[np.ndarray, np.ndarray] | None:

@@ -10,6 +10,7 @@ import numpy as np
 from ... import evidence, inference
 from ...data import InputError
 from ...evidence import Evidence, EvidenceError
+from ...evidence.checks import Checks
 from ...evidence.result import Basis
 from ...inference.adapter import ModelGraph, compile_graph
 from ..user_code import own_line
@@ -47,7 +48,7 @@ def failed_fit(name: str, graph: ModelGraph, error: Exception) -> Evidence:
     def no_draws() -> NoReturn:
         raise FailedFitError(name)
 
-    problems, basis = [f"The fit failed. {cause_of(error)}"], Basis(0, "", True, (), {}, ())
+    checks, basis = Checks([f"The fit failed. {cause_of(error)}"]), Basis(0, "", True, (), {}, ())
     with suppress(Exception):  # it may be the compiling that failed
         basis = Basis.of(compile_graph(graph))
-    return Evidence(-np.inf, np.inf, FAILED, problems, {}, 0, basis, no_draws, lambda _: None)
+    return Evidence(-np.inf, np.inf, FAILED, checks, {}, 0, basis, no_draws, lambda _: None)

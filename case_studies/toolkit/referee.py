@@ -79,7 +79,7 @@ def _by_winner(curve: Sensitivity) -> Sensitivity:
     """The same curve with every lead made decisive, so that only a change of leader counts."""
     log_bf: Any = curve.table["log_bf"]
     table = curve.table.assign(log_bf=np.copysign(np.inf, log_bf).where(log_bf.notna()), se=0.0)
-    return Sensitivity(curve.variable, table, curve.problems, curve.n_fits)
+    return Sensitivity(curve.variable, table, curve.checks, curve.n_fits)
 
 
 def _verdict(curve: Sensitivity, prior: str, winner_only: bool) -> str:

@@ -2,7 +2,7 @@
 
 import math
 
-from ...evidence.ratio import comparability_problems, preference
+from ...evidence.ratio import comparability, preference
 from ...evidence.result import with_error
 from .goodness_of_fit import check_observed
 from .report import Report
@@ -29,7 +29,7 @@ def _compare(report: Report, run: Run, name: str) -> int:
         report.warn(f"{name!r} is of other data than the study's models, so is not compared.")
         return 0
     best = max(alike, key=lambda other: run.fits[other].log_z)
-    report.warnings += comparability_problems({repr(x): run.bases[x] for x in (name, best)})
+    report.warnings += comparability({repr(x): run.bases[x] for x in (name, best)}).problems
     ours, theirs = run.fits[name], run.fits[best]
     log_bf, se = ours.log_z - theirs.log_z, math.hypot(ours.se, theirs.se)
     report.answer.setdefault("rivals", {})[name] = {"over": best, "log_bf": log_bf, "se": se}

@@ -14,7 +14,8 @@ from scipy.special import softmax
 
 from ...inference import EvidenceError
 from ...inference.monitor import RandomSeed, in_time, time_limited
-from ..ratio import BayesFactor, fit_all, from_log, problems_of, ratio_of
+from ..checks import Checks
+from ..ratio import BayesFactor, checks_of, fit_all, from_log, ratio_of
 from ..remote import run_sharing_time
 from ..result import Evidence, Tabled
 
@@ -27,7 +28,7 @@ class Comparison(Tabled):
 
     table: pd.DataFrame
     fits: dict[Any, Evidence]
-    problems: list[str]
+    checks: Checks
     notes: Sequence[str] = ()
 
     @property
@@ -141,4 +142,4 @@ def compare(
         },
         index=pd.Index(names, name="model", tupleize_cols=False),
     ).astype({"k": "Int64", "n": "Int64"})
-    return Comparison(table, fits, problems_of(quoted), [note for own in notes for note in own])
+    return Comparison(table, fits, checks_of(quoted), [note for own in notes for note in own])

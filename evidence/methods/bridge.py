@@ -12,27 +12,26 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from ...inference.proposals.mixture import log_sum_exp
-from ..result import Estimate
+from ..result import Budget, Estimate
 
 
 @dataclass(frozen=True)
 class Bridge:
     log_z: float
-    proposal_variance: float  # each side's part of the variance of log_z
-    posterior_variance: float
+    budget: Budget
     overlap: float  # 1 where the two densities are equal, and 0 where they never meet
     crossings: float  # the effective number of proposal draws that land in the posterior
 
     @property
     def se(self) -> float:
-        return float(np.sqrt(self.proposal_variance + self.posterior_variance))
+        return self.budget.se
 
     @property
     def estimate(self) -> Estimate:
         return Estimate(self.log_z, self.se)
 
-    def widened(self, error: float) -> "Bridge":
-        return replace(self, posterior_variance=self.posterior_variance + error**2)
+    def widened(self, cause: str, error: float) -> "Bridge":
+        return replace(self, budget=Budget(self.budget | {cause: error}))
 
 
 def bridge(posterior: NDArray, proposal: NDArray, trust: float = 1.0) -> Bridge:
@@ -47,7 +46,7 @@ def bridge(posterior: NDArray, proposal: NDArray, trust: float = 1.0) -> Bridge:
     effective = len(posterior) / max(spread, 1 / posterior.shape[1])
     offset = np.log(trust * effective / len(proposal))
     if not np.isfinite(proposal).any():
-        return Bridge(float(np.median(ratios)), np.inf, np.inf, 0.0, 0.0)
+        return Bridge(float(np.median(ratios)), Budget({"sampling": np.inf}), 0.0, 0.0)
 
     def terms(log_z: float) -> tuple[NDArray, NDArray]:
         return expit(proposal - log_z + offset), expit(log_z - offset - posterior)
@@ -68,8 +67,7 @@ def bridge(posterior: NDArray, proposal: NDArray, trust: float = 1.0) -> Bridge:
     up, down = terms(log_z)
     return Bridge(
         float(log_z),
-        _relative_variance(up),
-        _relative_variance(down.mean(axis=1)),
+        Budget({"sampling": np.sqrt(_relative_variance(up) + _relative_variance(down.mean(1)))}),
         float(2 * expit(proposal - log_z).mean()),
         float(np.nan_to_num(up.sum() ** 2 / (up @ up))),
     )

@@ -22,13 +22,11 @@ from ...inference.proposals.mixture import Mixture, log_sum_exp, student
 from ...inference.smc.modes import posterior_objective
 from ...inference.smc.population import Population, explore
 from ...inference.target import Target
+from ..checks import Measurements, measured
 from ..result import Estimate, Finding, Split
 from .bridge import bridge, importance, pareto_shape
 
 _MOST_MODES = 64
-_TOLERABLE_ERROR = 0.2
-_LEAST_OVERLAP = 0.6
-_REMEDY = "Use method='auto', which assumes no shape."
 
 
 def by_laplace(
@@ -36,7 +34,9 @@ def by_laplace(
 ) -> Finding:
     for name, block in model.blocks.items():
         if block.discrete:
-            raise EvidenceError(f"The Laplace method cannot treat the discrete '{name}'. {_REMEDY}")
+            raise EvidenceError(
+                f"The Laplace method cannot treat the discrete '{name}'. Use method='auto'."
+            )
     population, rng = explore(model, quick_settings(model), seed, monitor), stream(seed, 0, 2)
     population.settle(monitor, 2)
     target = replace(population.target, model=model.recentred(1.0))
@@ -54,26 +54,24 @@ def by_laplace(
     at_particles = target.evaluate(points).log_density - mixture.log_density(points)
     weighed, bridged = importance(at_draws), bridge(at_particles[:, None], at_draws, trust=0.3)
     check = max(weighed, bridged.estimate, key=lambda other: abs(other.log_z - log_z))
-    error = abs(check.log_z - log_z)
-    problems = [] if peaked else [f"The posterior has no smooth peak to expand about. {_REMEDY}"]
-    if not population.finished:
-        problems.append("The search for modes was cut short. Allow more time.")
-    if (edge := _at_boundary(target, modes[0])) is not None:
-        problems.append(f"The best fit puts '{edge}' at the edge of its prior. {_REMEDY}")
-    if not error <= _TOLERABLE_ERROR or bridged.overlap < _LEAST_OVERLAP:
-        problems.append(
-            f"A Gaussian fits the posterior badly: the two overlap by {bridged.overlap:.0%}, and "
-            f"sampling puts log Z {check.log_z - log_z:+.2f} away. {_REMEDY}"
-        )
-    estimate = Estimate(log_z, float(np.hypot(error, check.se)))
+    shift, edge = check.log_z - log_z, _at_boundary(target, modes[0])
+    estimate = Estimate(log_z, float(np.hypot(shift, check.se)))
+    found: Measurements = {
+        "explored": not population.finished,
+        "smooth peak": not peaked,
+        "edge of the prior": measured(edge is not None, name=edge),
+        "Gaussian error": measured(abs(shift), shift=shift),
+        "Gaussian overlap": bridged.overlap,
+    }
 
     top = modes[0].mean[None]
     terms = target.model.terms(top)
     fit, prior = terms.likelihood.item(), (terms.prior - target.model.log_jacobian(top)).item()
     return Finding(
         "laplace",
-        estimate,
-        problems,
+        log_z,
+        {"approximation": abs(shift), "sampling": check.se},
+        found,
         {"laplace": estimate, "importance": weighed, "bridge": bridged.estimate},
         target.meter.evaluations,
         lambda: _gaussian_chains(target, mixture, seed),
@@ -83,6 +81,7 @@ def by_laplace(
             "overlap": bridged.overlap,
             "pareto_shape": pareto_shape(at_draws),
         },
+        held_to_target=False,
     )
 
 

@@ -27,19 +27,14 @@ from ...inference.large.preconditioner import deflated, in_batches
 from ...inference.large.scans import Scans
 from ...inference.monitor import Monitor, expired, stream
 from ...inference.target import Meter
-from ..result import Estimate, Finding, Split
+from ..checks import Measurements, judge, measured
+from ..result import Budget, Estimate, Finding, Split
 from .hyperparameters import marginalise
 
 _WORK = 1e10  # passes over elements, beyond which only the fewest probes are used
 _FEWEST_PROBES, _USUAL_PROBES, _MOST_PROBES = 32, 128, 2048
 KEPT_NUMBERS = 4e7  # in the draws
 _MOST_DIRECTIONS = 256
-_TOLERABLE_ERROR = 0.2
-_REMEDY = "Use method='bridge', which assumes no shape."
-RIVAL_PEAK = (
-    "A second climb reached another peak of a similar height or more, so log Z is too low. "
-    "Order any components that can swap, or use method='smc'."
-)
 
 
 @dataclass(frozen=True)
@@ -89,14 +84,11 @@ class LargeFit:
         """Of one preconditioned gradient, in passes over elements."""
         return self.model.cost + 60 * self.model.dimension
 
-    def other_peaks(self, top: NDArray) -> list[str]:
-        """The problem, if a small variable has another peak that could hold some of the mass."""
-        return [
-            f"The density has another peak along '{self.model.name_of(rival.column)}', which log Z "
-            "leaves out. Narrow that prior to one peak at a time, or use method='smc'."
-            for rival in self.scans.rivals(top)[:1]
-            if rival.rise > -6
-        ]
+    def other_peaks(self, top: NDArray) -> Measurements:
+        """The highest other peak along any small variable."""
+        rival = next(iter(self.scans.rivals(top)), None)
+        rise, name = (rival.rise, self.model.name_of(rival.column)) if rival else (-np.inf, "")
+        return {"peak along an axis": measured(rise, name=name)}
 
     def posterior(self, chains: NDArray, mode: NDArray) -> xr.DataTree:
         """The draws, with the mode as a group of its own."""
@@ -132,33 +124,22 @@ def laplace_at_peak(fit: LargeFit, target_se: float, monitor: Monitor) -> Findin
     (correction, doubt), gain = _next_term(top, some), _mean_remainder(top, some)
     misfit = float(np.hypot(max(abs(correction), gain.log_z), doubt))
 
-    problems, gaussian = [], gain.log_z > -np.inf and misfit <= max(_TOLERABLE_ERROR, noise)
+    names = ", ".join(repr(model.name_of(column)) for column in hyper)
+    found: Measurements = {"Gaussian support": gain.log_z == -np.inf}
+    if gain.log_z > -np.inf:
+        found["next term"] = measured(0 if misfit <= noise else misfit, term=correction)
+    gaussian, budget = judge(found).passed, {"sampling": noise, "approximation": misfit}
+    found |= fit.other_peaks(top.point)
     if monitor.expired:
-        noise = np.inf
-        problems.append("The time limit cut the calculation short. Allow more time.")
-    elif not (converged and probes.positive):
-        problems.append(
-            "The climb found no smooth peak to expand about. Look for a variable that the prior "
-            "and data leave unbounded, or for a kink in the density."
-        )
-    if not marginal.found and not monitor.expired:
-        names = ", ".join(repr(model.name_of(column)) for column in hyper)
-        problems.append(f"The evidence has no clear peak in {names}. Narrow the prior, or fix it.")
-    if gain.log_z == -np.inf:
-        problems.append(f"The Gaussian reaches where the model's density is zero. {_REMEDY}")
-    elif not gaussian:
-        problems.append(
-            f"The posterior is not Gaussian: the next term of the expansion is {correction:+.3g}, "
-            f"which the error includes. {_REMEDY}"
-        )
-    problems += fit.other_peaks(top.point)
-    if not problems and rival_of(model, top, rng, monitor) is not None:
-        problems.append(RIVAL_PEAK)
+        noise = budget["cut short"] = np.inf
+    else:
+        found["smooth peak"] = not (converged and probes.positive)
+        found["peak in the scales"] = measured(not marginal.found, names=names)
+        if judge(found).passed:
+            found["second climb"] = rival_of(model, top, rng, monitor) is not None
     peaked = converged and probes.positive and marginal.found and np.isfinite(misfit + log_z)
-    estimate = Estimate(
-        log_z if np.isfinite(log_z) else top.value,
-        float(np.hypot(noise, misfit)) if peaked else np.inf,
-    )
+    budget = Budget(budget if peaked else {"approximation": np.inf})
+    estimate = Estimate(log_z if np.isfinite(log_z) else top.value, budget.se)
     mode = top.point[None]
     terms = model.terms(mode)
     drawn = probes.steps
@@ -166,8 +147,9 @@ def laplace_at_peak(fit: LargeFit, target_se: float, monitor: Monitor) -> Findin
     best, prior = terms.likelihood.item(), (terms.prior - model.log_jacobian(mode)).item()
     return Finding(
         "laplace",
-        estimate,
-        problems,
+        estimate.log_z,
+        budget,
+        found,
         {
             "laplace": estimate,
             "second order": Estimate(log_z + correction, float(np.hypot(noise, doubt))),
@@ -185,6 +167,7 @@ def laplace_at_peak(fit: LargeFit, target_se: float, monitor: Monitor) -> Findin
             "second_order_term": correction,
             "hyperparameters": [model.name_of(column) for column in hyper],
         },
+        held_to_target=False,
     )
 
 

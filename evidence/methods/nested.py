@@ -22,8 +22,9 @@ from ...inference.proposals.mixture import log_sum_exp
 from ...inference.smc import tempering
 from ...inference.smc.moves import Level
 from ...inference.target import Meter, Target
-from ..result import Estimate, Finding, with_error
-from .tempered import MOST_WORK, by_tempering, mean_of, shortfall_problems
+from ..checks import measured
+from ..result import Budget, Estimate, Finding
+from .tempered import MOST_WORK, budget_of_mean, by_tempering, mean_of
 
 _LEFT_OVER = np.log(1e-3)  # of the evidence, that the last live points could still hold
 _MOST_NUMBERS = 400_000  # in one run's live points
@@ -102,7 +103,8 @@ def by_nesting(
     model: CompiledModel, target_se: float, seed: list[int], monitor: Monitor
 ) -> Finding:
     """Where the time limit comes first, the result is the tempered run's."""
-    check = by_tempering(model, max(target_se, 0.03), seed, monitor)
+    check = by_tempering(model, loose := max(target_se, 0.03), seed, monitor)
+    check.notes.append("This is the tempered run's result: nested sampling ran out of time.")
     if monitor.expired:
         return check
     # A loose target needs few live points, and a tight one gets more from the pilot's error.
@@ -120,23 +122,15 @@ def by_nesting(
     if not runs[0].finished:
         return check
     estimate = mean_of([run.estimate for run in runs]) if len(runs) > 1 else runs[0].estimate
-    problems = shortfall_problems(estimate.se, target_se, monitor, "Use method='auto'.")
-    if estimate.distance(check.estimate) > 3.5:
-        problems.append(
-            f"Tempering gives {with_error(*check.estimate)}, which disagrees. The lower figure has "
-            "probably missed a mode, or the moves mixed badly. Compare with method='auto'."
-        )
-    elif pilot.estimate.log_z > estimate.log_z + 1 + 4 * np.hypot(pilot.estimate.se, estimate.se):
-        problems.append(
-            f"A first, smaller run gave {with_error(*pilot.estimate)}, so the others have missed "
-            "a mode. Compare with method='auto'."
-        )
-    problems += [f"In the tempered run that checks it: {problem}" for problem in check.problems]
     rng = stream(seed, 0, 4)
     return Finding(
         "nested",
-        estimate,
-        problems,
+        estimate.log_z,
+        budget_of_mean([Budget({"sampling": run.estimate.se}) for run in runs], estimate),
+        {
+            "second opinion": measured(estimate.distance(check.estimate), other=check.estimate),
+            "earlier run": pilot.estimate.above(estimate, margin=1),
+        },
         {"nested": estimate} | {name: check.estimates[name] for name in ("bridge", "smc")},
         evaluations,
         lambda: [model.values(run.draws, rng) for run in runs[:4]],
@@ -146,4 +140,5 @@ def by_nesting(
             "log_volume": runs[0].curve[:, 0].tolist(),
             "log_likelihood": runs[0].curve[:, 1].tolist(),
         },
+        inner=check.judged(loose).within("In the tempered run that checks it"),
     )

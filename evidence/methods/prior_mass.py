@@ -5,8 +5,6 @@ mass. The constant is exact for an interval with a known distribution function, 
 evidence of the same model without its data.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from ...inference import EvidenceError
@@ -14,8 +12,9 @@ from ...inference.adapter import CompiledModel, compile_graph
 from ...inference.monitor import Monitor
 from ...inference.smc.tempering import NoSupportError
 from ...inference.target import Target
-from ..result import Estimate, Finding
-from .tempered import by_tempering
+from ..checks import Checks
+from ..result import Estimate
+from .choice import Method, choose
 
 _IMPROPER = ("FlatRV", "HalfFlatRV")
 
@@ -38,9 +37,9 @@ def prior_mass(
     target_se: float,
     seed: list[int],
     monitor: Monitor,
-    estimator: Callable[..., Finding] = by_tempering,
-) -> Finding:
-    """Raises ``EvidenceError`` if the mass is infinite or zero."""
+    method: Method = "auto",
+) -> tuple[Estimate, Checks]:
+    """Its log, and the checks of any fit. Raises ``EvidenceError`` if it is infinite or zero."""
     graph, exact = model.graph, model.interval_log_masses
     flat = [name for name, x in graph.free.items() if type(x.owner.op).__name__ in _IMPROPER]
     shaped = graph.free_ancestors(graph.prior_terms.values())
@@ -55,7 +54,7 @@ def prior_mass(
         if not chart.normalised and name not in exact and name not in graph.shared_improper
     ]
     if not unknown and not graph.prior_terms:
-        return Finding("exact", Estimate(sum(exact.values()), 0.0))
+        return Estimate(sum(exact.values()), 0.0), Checks()
     prior = compile_graph(graph.prior_of(unknown))
     for name in graph.shared_improper & prior.graph.free.keys():
         raise _improper(name, shared=True)
@@ -64,28 +63,18 @@ def prior_mass(
     try:
         if prior.dimension:
             _refuse_unless_it_decays(prior, suspects)
-            found = estimator(prior, target_se / 2, [*seed, 1], monitor)
-        else:
-            found = integrate_exactly(prior)
+        found = choose(prior, method)[0](prior, target_se / 2, [*seed, 1], monitor)
     except NoSupportError as error:
         names = ", ".join(map(repr, [*graph.prior_terms, *unknown]))
         raise EvidenceError(
             f"The prior has no mass, or too little to find, that {names} allows. {error}"
         ) from error
-    if found.estimate.log_z == -np.inf:
+    if found.log_z == -np.inf:
         raise EvidenceError(f"The prior terms {list(graph.prior_terms)} rule out every value.")
     if suspects and found.estimate.se == np.inf and not monitor.expired:
         raise _improper(suspects[0])
-    found.estimate = Estimate(found.estimate.log_z + known, found.estimate.se)
-    found.problems = [f"In normalising the prior: {problem}" for problem in found.problems]
-    return found
-
-
-def integrate_exactly(model: CompiledModel) -> Finding:
-    """For a model with no coordinates left to integrate over."""
-    return Finding(
-        "exact", Estimate(float(np.sum(model.terms(np.zeros((1, 0))))), 0.0), evaluations=1
-    )
+    checks = found.judged(target_se / 2).within("In normalising the prior")
+    return Estimate(found.log_z + known, found.estimate.se), checks
 
 
 def _refuse_unless_it_decays(prior: CompiledModel, suspects: list[str]) -> None:

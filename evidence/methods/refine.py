@@ -92,7 +92,8 @@ def refine(population: Population, wanted: float, budget: float, monitor: Monito
                 return result
             if len(population.tails) == TAILS.most or not affordable >= 1 or monitor.expired:
                 # Averaging two runs divides the error by root 2, but both may lack this tail.
-                return replace(result, bridge=result.bridge.widened(np.sqrt(2) * tail.mass))
+                widened = result.bridge.widened("unfilled tail", np.sqrt(2) * tail.mass)
+                return replace(result, bridge=widened)
             population.fill(tail, monitor)
             continue
         if awkward:
@@ -119,7 +120,7 @@ def _bridged(population: Population, weighed: Weighing) -> Refined:
     # A chain that outweighs nearly every draw at all of its states has not moved. It may be in a
     # minor mode where tempering left it, so the share of such chains says nothing about its mass.
     stuck = posterior.min(axis=1) > np.partition(proposal, -3)[-3]
-    result = result.widened(-np.sqrt(2) * np.log1p(-min(stuck.mean(), 0.99)))
+    result = result.widened("stuck chains", -np.sqrt(2) * np.log1p(-min(stuck.mean(), 0.99)))
     shape, drift = pareto_shape(proposal), _drift(posterior, result.log_z)
     return Refined(
         population, result, importance(proposal), shape, weighed.undefined_share, stuck, drift

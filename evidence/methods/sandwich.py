@@ -19,10 +19,11 @@ from ...inference.large.curvature import Expansion
 from ...inference.large.hamiltonian import EXACT_UP_TO, Chains, restarted, warmed_up
 from ...inference.monitor import Monitor, stream
 from ...inference.smc.moves import leapfrog_steps
-from ..result import Estimate, Finding, with_error
+from ..checks import Measurements, judge, measured
+from ..result import Budget, Estimate, Finding
 from .annealing import ladder_of
 from .bridge import bridge
-from .matrix_free import KEPT_NUMBERS, RIVAL_PEAK, LargeFit, laplace_at_peak, rival_of
+from .matrix_free import KEPT_NUMBERS, LargeFit, laplace_at_peak, rival_of
 
 _WORK = 4e9  # passes over elements, for the draws and again for the annealing
 _FEWEST_DRAWS, _MOST_DRAWS, _FEWEST_RUNGS = 24, 100, 32
@@ -42,20 +43,20 @@ def by_laplace_or_sandwich(
     found = _sandwich(fit, target_se, monitor)
     found.estimates = laplace.estimates | found.estimates
     # Sampling answers Laplace's doubts about the shape, but not what it found to be missing.
-    if RIVAL_PEAK in laplace.problems and RIVAL_PEAK not in found.problems:
-        found.problems.append(RIVAL_PEAK)
-    floor = laplace.estimates["lower bound"]
-    below = found.estimate.log_z < floor.log_z - 1 and found.estimate.distance(floor) > 4
-    if below and laplace.estimate.se < np.inf:
-        found.problems.append(
-            f"Laplace's method shows that log Z is at least {with_error(*floor)}, so the chains "
-            "have missed the peak that it found. Use method='smc'."
-        )
+    if laplace.measurements.get("second climb"):
+        found.measurements["second climb"] = True
+    if laplace.estimate.se < np.inf:
+        floor = laplace.estimates["lower bound"]
+        gap = floor.above(found.estimate) if floor.log_z > found.log_z + 1 else 0
+        found.measurements["lower bound"] = measured(gap, low=floor)
     # Where the expansion is nearly exact, its next term beats what annealing can afford.
     second = laplace.estimates["second order"]
-    if laplace.estimate.se < np.inf and second.se < found.estimate.se < 10 * laplace.estimate.se:
-        agree = second.distance(found.estimate) < 2 and not found.diagnostics["other_peak"]
-        found = replace(found, method="laplace", estimate=second) if agree else found
+    better = second.se < found.estimate.se < 10 * laplace.estimate.se < np.inf
+    if better and second.distance(found.estimate) < 2 and not found.diagnostics["other_peak"]:
+        noise = laplace.budget.get("sampling", 0.0)
+        budget = {"sampling": noise, "approximation": max(second.se**2 - noise**2, 0) ** 0.5}
+        note = "This is Laplace's value with its next term added, which annealing confirms."
+        return replace(found, method="laplace", log_z=second.log_z, budget=budget, notes=[note])
     return found
 
 
@@ -98,23 +99,16 @@ def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
             break
         rungs = int(more)
     inexact = dimension * groups[0].step ** 2 / 8 if dimension > EXACT_UP_TO else 0.0
-    bias = math.hypot(inexact, _drift(fit, drawn))
-    estimate = Estimate(estimate.log_z, math.hypot(estimate.se, bias))
+    drift = _drift(fit, drawn)
+    budget = Budget({"annealing": estimate.se, "relaxed Metropolis test": inexact, "drift": drift})
 
-    problems = []
+    found: Measurements = {}
     if monitor.expired:
-        estimate = Estimate(estimate.log_z, np.inf)
-        problems.append("The time limit cut the sampling short. Allow more time.")
-    elif (stuck := _unmixed(fit, drawn, _NEGLIGIBLE_DRIFT[loose])) is not None:
-        problems.append(
-            f"The chains have not settled in '{fit.model.name_of(stuck)}'. Give it an initval near "
-            "its posterior, or narrow its prior."
-        )
-    if not monitor.expired and not estimate.se <= 5 * max(target_se, 0.1):
-        problems.append(
-            f"Annealing could only place log Z between {np.median(lower):.6g} and "
-            f"{np.median(upper):.6g}. If that is close enough, raise target_se to accept it."
-        )
+        budget["cut short"] = np.inf
+    else:
+        found |= _mixing(fit, drawn, _NEGLIGIBLE_DRIFT[loose])
+        gap = budget.se / max(target_se, 0.1)
+        found["annealing gap"] = measured(gap, low=np.median(lower), high=np.median(upper))
     middle, moving = drawn.mean(axis=(0, 1)), fit.top.metric.moving
     near = Expansion.at(fit.top.objective, middle, fit.top.metric)
     mode = (
@@ -124,26 +118,23 @@ def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
         if not moving.all()
         else fit.top
     )
-    problems += fit.other_peaks(mode.point)
+    found |= fit.other_peaks(mode.point)
     bounds = {
         name: Estimate(float(x.mean()), float(x.std(ddof=1) / np.sqrt(len(x))))
         for name, x in (("annealed in", lower), ("annealed out", upper))
     }
     low, high = bounds.values()
-    # By Markov's inequality, either bound is wrong by three or more under 5% of the time.
-    if not problems and low.log_z > high.log_z + 3 and low.distance(high, bias) > 4:
-        problems.append(
-            f"The lower bound on log Z, {with_error(*low)}, is above the upper, {with_error(*high)}"
-            ", so the chains have missed part of the posterior. Use method='smc'."
-        )
-    rival = None if problems or loose else rival_of(fit.model, mode, fit.rng, monitor)
-    if rival is not None and not _reaches_towards(drawn, mode.point, rival):
-        problems.append(RIVAL_PEAK)
+    crossed = low.above(high, math.hypot(inexact, drift)) if low.log_z > high.log_z + 3 else 0
+    found["crossed bounds"], rival = measured(crossed, low=low, high=high), None
+    if judge(found).passed and not loose and not monitor.expired:
+        rival = rival_of(fit.model, mode, fit.rng, monitor)
+        found["second climb"] = rival is not None and not _reaches_towards(drawn, mode.point, rival)
     return Finding(
         "bridge",
-        estimate,
-        problems,
-        {"bridge": estimate} | bounds,
+        estimate.log_z,
+        budget,
+        found,
+        {"bridge": Estimate(estimate.log_z, budget.se)} | bounds,
         fit.meter.evaluations,
         idata=fit.posterior(drawn, mode.point),
         diagnostics={
@@ -152,6 +143,7 @@ def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
             "rungs": rungs,
             "step": groups[0].step,
         },
+        held_to_target=False,
     )
 
 
@@ -220,11 +212,10 @@ def _as_scales(fit: LargeFit, drawn: NDArray) -> NDArray:
     return scales
 
 
-def _unmixed(fit: LargeFit, drawn: NDArray, negligible: float) -> int | None:
-    """The scale, if any, that still drifts, or on which the chains disagree."""
-    hyper = fit.hyper
-    if not len(hyper):
-        return None
+def _mixing(fit: LargeFit, drawn: NDArray, negligible: float) -> Measurements:
+    """For the scale that drifts most, or on which the chains disagree most."""
+    if not len(fit.hyper):
+        return {}
     scales = _as_scales(fit, drawn)
     early, late = (half.mean(axis=1) for half in np.array_split(scales, 2, axis=1))
     spread = scales.std(axis=(0, 1))
@@ -232,4 +223,4 @@ def _unmixed(fit: LargeFit, drawn: NDArray, negligible: float) -> int | None:
     within = np.maximum(2 * scales.std(axis=1).mean(axis=0), negligible)
     apart = scales.mean(axis=1).std(axis=0) / within
     doubt = np.maximum(drift, apart)
-    return int(hyper[doubt.argmax()]) if doubt.max() > 1 else None
+    return {"mixing": measured(doubt.max(), name=fit.model.name_of(fit.hyper[doubt.argmax()]))}

@@ -5,24 +5,24 @@ seldom miss the same part. When they differ, two larger runs follow, which are s
 that the earlier ones found.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from ...inference.adapter import CompiledModel, examine
+from ...inference.adapter import CompiledModel
+from ...inference.adapter.examination import rounding_noise
 from ...inference.monitor import Monitor
 from ...inference.proposals.mixture import log_sum_exp
 from ...inference.smc import tempering
 from ...inference.smc.population import Population, chains_of, explore, independent_runs
 from ...inference.structure.collapsed import collapsed
-from ..result import Estimate, Finding, with_error
+from ..checks import Measurements, judge, measured
+from ..result import Budget, Estimate, Finding
 from .refine import Refined, refine
 
 MOST_WORK = 1.2e11  # for each run: about half a minute of one core, or 120,000 calls of Python
 _MOST_EFFORT = 3
-_AGREEMENT = 3.5  # standard errors
-# By Markov's inequality, an unbiased estimate is this much too high under 5% of the time.
-_RAW_SURPRISE = 3.0
 
 
 def mean_of(estimates: Sequence[Estimate]) -> Estimate:
@@ -32,6 +32,14 @@ def mean_of(estimates: Sequence[Estimate]) -> Estimate:
         x / np.sqrt(len(values)) for x in (np.sqrt(np.mean(errors**2)), values.std(ddof=1))
     )
     return Estimate(float(values.mean()), float(scatter if scatter > 2.5 * claimed else claimed))
+
+
+def budget_of_mean(budgets: Sequence[Budget], mean: Estimate) -> Budget:
+    """The runs' own errors, and whatever their scatter has added to the error of ``mean``."""
+    names, count = dict.fromkeys(name for budget in budgets for name in budget), len(budgets)
+    own = Budget({name: math.hypot(*(x.get(name, 0) for x in budgets)) / count for name in names})
+    scatter = math.sqrt(mean.se**2 - own.se**2) if mean.se > 2 * own.se else 0
+    return Budget(own | {"scatter between runs": scatter})
 
 
 def _unbiased_mean(estimates: Sequence[Estimate]) -> Estimate:
@@ -63,11 +71,11 @@ def by_tempering(
         pair = independent_runs(model, chosen, run, 2)
         if earlier and not all(run.population.finished for run in pair):
             pair, earlier = earlier[-2:], earlier[:-2]
-        doubts = _doubts(pair, earlier, target_se)
+        found = _measure(pair, earlier, target_se)
         spent = max(run.population.tempering_work for run in pair)
         affordable = 5 * spent < most_work and effort < _MOST_EFFORT and settings is None
-        if not doubts or monitor.expired or not affordable:
-            return _finding(pair, earlier, doubts, target_se, monitor)
+        if judge(found).passed or monitor.expired or not affordable:
+            return _finding(pair, earlier, found, target_se)
         earlier, effort = [*earlier, *pair], effort + 1
 
 
@@ -76,89 +84,49 @@ def _raw(pair: Sequence[Refined]) -> Estimate:
     return _unbiased_mean([Estimate(state.log_z, np.sqrt(state.variance)) for state in states])
 
 
-def _doubts(pair: Sequence[Refined], earlier: Sequence[Refined], target_se: float) -> list[str]:
-    """The reasons for larger runs."""
+def _measure(pair: Sequence[Refined], earlier: Sequence[Refined], target_se: float) -> Measurements:
+    """For the checks that larger runs may yet pass."""
     first, second = (run.bridge.estimate for run in pair)
-    mean, floor = mean_of([first, second]), target_se / 3
-    remedy = "Reparameterise the model or narrow its priors, or check with method='nested'."
-    doubts = []
-    scattered = mean.se > 1.5 * max(target_se, np.hypot(first.se, second.se) / 2)
-    if first.distance(second, floor) > _AGREEMENT or scattered:
-        doubts.append(
-            f"Two independent runs gave {with_error(*first)} and {with_error(*second)}, so at "
-            f"least one missed part of the posterior. {remedy}"
-        )
-    highest = [run.bridge.estimate for run in earlier if run.sound]
-    if any(x.log_z > mean.log_z and x.distance(mean, 3 * floor) > 4 for x in highest):
-        doubts.append(f"An earlier, smaller run found more evidence than the final ones. {remedy}")
-    if (excess := _raw(pair).log_z - mean.log_z) > _RAW_SURPRISE + 2 * mean.se:
-        doubts.append(
-            f"Tempering found {excess:.1f} more log evidence than the final particles account "
-            f"for, so a mode was lost on the way. {remedy}"
-        )
-    if not all(run.sound for run in pair):
-        doubts.append(
-            "The particles have not settled on the posterior: they are still drifting, or the "
-            f"proposal fitted to them meets mass that they do not. {remedy}"
-        )
-    if any(run.population.distinct < 0.3 for run in pair):
-        doubts.append(f"Most particles are copies of a few, which no move could shift. {remedy}")
-    # A search that has just turned up most of the posterior has probably not turned up all of it.
-    if not earlier and any(
-        len(run.population.missed_modes) > 8 and run.population.admitted > 0.3 for run in pair
-    ):
-        doubts.append(f"The search keeps finding new modes, so more may be missing. {remedy}")
-    return doubts
-
-
-def shortfall_problems(se: float, target_se: float, monitor: Monitor, remedy: str) -> list[str]:
-    if se <= 1.5 * target_se:
-        return []
-    cause = "the time limit" if monitor.expired else "its budget of work"
-    remedy = "Allow more time." if monitor.expired else remedy
-    return [
-        f"The run stopped at {cause} with a standard error of {se:.2g}, short of the target "
-        f"{target_se:g}. {remedy} Or raise target_se, if this precision is enough."
-    ]
-
-
-def undefined_problems(share: float) -> list[str]:
-    if share < 0.01:
-        return []
-    return [
-        f"The density is NaN at {share:.0%} of the points tried near the posterior, and was taken "
-        "as zero there. Find the overflow or the invalid parameter, and work in logarithms."
-    ]
+    mean, floor, both = mean_of([first, second]), target_se / 3, {"first": first, "second": second}
+    claimed, excess = math.hypot(first.se, second.se) / 2, _raw(pair).log_z - mean.log_z
+    found: Measurements = {
+        "agreement": measured(first.distance(second, floor), **both),
+        "lost mode": measured(excess - 2 * mean.se, excess=excess),
+        "settled": not all(run.sound for run in pair),
+        "distinct particles": min(run.population.distinct for run in pair),
+    }
+    if claimed < np.inf:
+        found["scatter"] = measured(mean.se / max(target_se, claimed), **both)
+    if leads := [run.bridge.estimate.above(mean, target_se) for run in earlier if run.sound]:
+        found["earlier run"] = max(leads)
+    if not earlier:
+        populations = (run.population for run in pair)
+        found["new modes"] = max(x.admitted * (len(x.missed_modes) > 8) for x in populations)
+    return found
 
 
 def _finding(
-    pair: Sequence[Refined],
-    earlier: Sequence[Refined],
-    doubts: list[str],
-    target_se: float,
-    monitor: Monitor,
+    pair: Sequence[Refined], earlier: Sequence[Refined], found: Measurements, target_se: float
 ) -> Finding:
     populations: list[Population] = [run.population for run in pair]
     estimate, raw = mean_of([run.bridge.estimate for run in pair]), _raw(pair)
-    problems = doubts + undefined_problems(max(run.undefined_share for run in pair))
+    budget = budget_of_mean([run.bridge.budget for run in pair], estimate)
+    found |= {"explored": False, "undefined density": max(run.undefined_share for run in pair)}
     if not all(population.finished for population in populations):
-        estimate = Estimate(estimate.log_z, np.inf)
-        problems = [
-            "The run was stopped before it had explored the posterior, so this log Z may be far "
-            "too low. Allow more time, or use priors nearer to the data."
-        ]
-    elif not doubts:
-        remedy = "Reparameterise so that the posterior is closer to Gaussian."
-        problems += shortfall_problems(estimate.se, target_se, monitor, remedy)
-    problems += examine(populations[0].target.model, populations[0].particles.points, target_se)
+        estimate, budget["cut short"] = Estimate(estimate.log_z, np.inf), np.inf
+        found = {"explored": True}  # which explains any other failure
+    first = populations[0]
+    level, account = rounding_noise(first.target.model, first.particles.points, target_se)
+    found["rounding noise"] = measured(level, account=account)
     estimates = {"bridge": estimate, "smc": raw}
     estimates["importance"] = _unbiased_mean([run.importance for run in pair])
     runs = [*earlier, *pair]
     estimates |= {f"run {i + 1}": run.bridge.estimate for i, run in enumerate(runs)}
     return Finding(
         "smc",
-        estimate,
-        problems,
+        estimate.log_z,
+        budget,
+        found,
         estimates,
         sum(run.population.target.meter.evaluations for run in runs),
         lambda: chains_of(populations, 1000),

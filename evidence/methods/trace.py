@@ -23,12 +23,13 @@ from ...inference.smc.modes import admit, far_points, unexplained_modes
 from ...inference.smc.moves import Level, halves
 from ...inference.smc.population import Population, explore, fit_guide
 from ...inference.target import Meter, Particles
-from ..result import Estimate, Finding, with_error
+from ..checks import judge, measured
+from ..result import Estimate, Finding
 from . import trace_checks
 from .annealing import Crossing, annealed_importance
 from .bridge import Bridge, bridge, importance, pareto_shape
 from .refine import refine
-from .tempered import MOST_WORK, by_tempering, shortfall_problems, undefined_problems
+from .tempered import MOST_WORK, by_tempering
 
 _FEWEST_DRAWS, _FEWEST_CROSSINGS = 100, 50
 _BATCHES = 32  # runs of consecutive draws, whose means are taken as independent
@@ -45,10 +46,15 @@ def _by_bridging(
 ) -> Finding:
     rng, meter, centred = stream(seed, 0, 5), Meter(), model.recentred(1.0)
     trace_checks.refuse_other_data(model, idata)
+
+    def without_trace(cause: str) -> Finding:
+        note = f"The trace was not used, since {cause}."
+        return replace(by_tempering(model, target_se, seed, monitor), notes=[note])
+
     with limited(seconds_left() / 3):  # the bridge needs three such passes over the trace
         read = in_time(lambda: trace_checks.possible_points(centred, idata, rng))
     if read is None:
-        return by_tempering(model, target_se, seed, monitor)
+        return without_trace("there was no time to evaluate it")
     points, heights = read
     chains, draws = len(points), points.shape[1] // 2 * 2
     if chains * draws < _FEWEST_DRAWS or draws < 8:
@@ -57,7 +63,7 @@ def _by_bridging(
         )
     trace_checks.refuse_other_density(model, idata, points, heights)
     if (lost := np.isnan(heights)).sum() > max(1, _MOST_ON_A_BOUND * lost.size):
-        return by_tempering(model, target_se, seed, monitor)
+        return without_trace("too many of its draws were rounded onto a bound")
 
     # The first half of every chain, and then the second half of every chain.
     points = points[:, :draws].reshape(chains, 2, draws // 2, -1).swapaxes(0, 1)
@@ -70,7 +76,7 @@ def _by_bridging(
     def by_chain(x: NDArray) -> NDArray:
         return np.concatenate(x.reshape(2, chains, draws // 2, *x.shape[1:]), axis=1)
 
-    problems = trace_checks.convergence_problems(
+    found = trace_checks.convergence(
         model, idata, by_chain(particles.points), by_chain(particles.log_density)
     )
     worth = _independent_share(particles)
@@ -86,12 +92,12 @@ def _by_bridging(
     population = Population(
         state, state.mover(target, Level(), guides, rng), few, True, 0.0, history=[few]
     )
-    if not problems and not monitor.expired:
-        problems += _moved_problems(population, min(1.0, worth * len(particles) / len(few)))
+    if judge(found).passed and not monitor.expired:
+        found["stationary"] = _shift(population, min(1.0, worth * len(particles) / len(few)))
 
     undefined = meter.undefined
     result, weights = _plain_bridge(population, particles, target_se)
-    problems += undefined_problems((meter.undefined - undefined) / len(weights))
+    found["undefined density"] = (meter.undefined - undefined) / len(weights)
     estimates = {"trace": result.estimate, "importance": importance(weights)}
     shape = pareto_shape(weights)
     lacks_tail = _filled_a_tail(population, result, monitor)
@@ -108,28 +114,18 @@ def _by_bridging(
             more, sound = refined.bridge, refined.sound
         if lacks_tail or more.se < result.se or result.crossings < _FEWEST_CROSSINGS:
             result = more
-        if not sound and not monitor.expired:
-            problems.append(
-                "Further sampling from the trace has not settled on the posterior: it still "
-                "drifts, or meets mass that the trace does not. Leave out idata=."
-            )
-        if more.estimate.distance(estimates["trace"]) > 4 and estimates["trace"].se < 0.2:
-            problems.append(
-                f"The trace alone gives {with_error(*estimates['trace'])}, and further sampling "
-                "disagrees, so the trace has not covered the posterior. Leave out idata=."
-            )
-    weighed = estimates["importance"]
-    if weighed.log_z - result.log_z > 0.05 + 4 * np.hypot(weighed.se, result.se):
-        problems.append(
-            f"Importance sampling gives {with_error(*weighed)}, so there is mass beside the trace "
-            "that it has not covered. Leave out idata=."
-        )
-    problems += _missed_mode_problems(model, population, result.estimate, monitor)
-    problems += shortfall_problems(result.se, target_se, monitor, "Pass a longer trace.")
+        found["settled"] = not sound and not monitor.expired
+        if (alone := estimates["trace"]).se < 0.2:
+            found["further sampling"] = measured(more.estimate.distance(alone), alone=alone)
+    excess = (weighed := estimates["importance"]).above(result.estimate, margin=0.05)
+    found["importance sampling"] = measured(excess, weighed=weighed)
+    if not monitor.expired:
+        found["missed mode"] = _missed_share(model, population, result.estimate, monitor)
     return Finding(
         "bridge",
-        result.estimate,
-        problems,
+        result.log_z,
+        result.budget,
+        found,
         {"bridge": result.estimate} | estimates,
         meter.evaluations,
         idata=idata,
@@ -160,7 +156,7 @@ def _independent_share(particles: Particles) -> float:
     return float(min(1.0, 1 / (batches.shape[1] * np.quantile(slowness, 0.9) + 1e-300)))
 
 
-def _moved_problems(population: Population, worth: float) -> list[str]:
+def _shift(population: Population, worth: float) -> float:
     errors, deviations = trace_checks.shift_under_moves(
         population.mover, population.particles, worth
     )
@@ -169,12 +165,7 @@ def _moved_problems(population: Population, worth: float) -> list[str]:
             f"This model's posterior lies {deviations:.1f} standard deviations or more from the "
             "trace, which is therefore of another model or other data. Sample this model again."
         )
-    if errors > 5:
-        return [
-            "The draws do not follow this model's posterior: its own moves shift them. Check that "
-            "the trace is of this model and these data, or leave out idata=."
-        ]
-    return []
+    return errors
 
 
 def _plain_bridge(
@@ -195,12 +186,10 @@ def _plain_bridge(
             return result, np.concatenate(weights)
 
 
-def _missed_mode_problems(
+def _missed_share(
     model: CompiledModel, population: Population, estimate: Estimate, monitor: Monitor
-) -> list[str]:
-    """Climb from the prior and, where it is cheap, temper from it too."""
-    if monitor.expired:
-        return []
+) -> float:
+    """Of the posterior, in modes found by climbing from the prior or, if cheap, tempering."""
     target, rng, particles = population.target, population.mover.rng, population.particles
     fitted = population.mover.guides[0].mixture
     scouts = np.vstack(
@@ -218,11 +207,6 @@ def _missed_mode_problems(
         target.meter.add(other.target.meter.evaluations, 0, 0)
         if monitor.expired:
             found = estimate
-        if found.log_z > estimate.log_z and found.distance(estimate, 0.01) > 4:
+        if found.above(estimate, 0.01) > 4:
             share = max(share, -np.expm1(estimate.log_z - found.log_z))
-    if share < 0.03:
-        return []
-    return [
-        f"The trace has missed a mode that holds about {share:.0%} of the posterior, so this log Z "
-        "is too low. Leave out idata= and let SMC find every mode."
-    ]
+    return share

@@ -11,6 +11,7 @@ from ...inference.draws import points_of_trace, posterior_values
 from ...inference.monitor import until_expired
 from ...inference.smc.moves import Mover
 from ...inference.target import Particles
+from ..checks import Measurements, measured
 
 _SAMPLE_AGAIN = "Sample this model again."
 _BATCHES = 32
@@ -103,37 +104,21 @@ def _is_from_later_steps(gaps: NDArray, draws: NDArray) -> bool:
     return bool((gaps - design @ np.linalg.lstsq(design, gaps)[0]).var() > 0.2 * gaps.var())
 
 
-def split_r_hat(draws: NDArray) -> NDArray:
-    """Gelman and Rubin's statistic on half chains, for each column of (chain, draw, column).
+def convergence(model: CompiledModel, idata: Any, points: NDArray, height: NDArray) -> Measurements:
+    from arviz_stats.base.array import array_stats  # over a second to import
 
-    ArviZ has this too, but takes longer to import than a thousand parameters take to bridge.
-    """
-    half = draws.shape[1] // 2
-    pieces = np.concatenate([draws[:, :half], draws[:, -half:]])
-    within = pieces.var(axis=1, ddof=1).mean(axis=0)
-    return np.sqrt((half - 1) / half + pieces.mean(axis=1).var(axis=0, ddof=1) / (within + 1e-300))
-
-
-def convergence_problems(
-    model: CompiledModel, idata: Any, points: NDArray, height: NDArray
-) -> list[str]:
-    problems = []
-    r_hat = split_r_hat(np.concatenate([points, height[..., None]], axis=2))
+    columns = np.concatenate([points, height[..., None]], axis=2)
+    # ArviZ wants two chains before it splits them, so they are split here.
+    with np.errstate(divide="ignore", invalid="ignore"):  # a column may be constant
+        r_hat = array_stats.rhat(np.concatenate(np.split(columns, 2, axis=1)), 0, 1, "identity")
+    r_hat = np.nan_to_num(r_hat, nan=1, posinf=np.inf)
+    worst = int(r_hat.argmax())
     stuck = np.ptp(points, axis=1).max(axis=1).min() == 0
-    if r_hat.max() > 1.05 or stuck:
-        worst = int(r_hat.argmax())
-        where = "the log density" if worst == model.dimension else f"'{model.name_of(worst)}'"
-        problems.append(
-            f"The chains have not converged: R-hat is {r_hat.max():.2f} for {where}. Sample for "
-            "longer, or leave out idata= and let SMC find the posterior."
-        )
-    stats = _group(idata, "sample_stats")
-    if "diverging" in stats and (share := float(np.mean(stats["diverging"]))) > 0.01:
-        problems.append(
-            f"{share:.0%} of the trace's transitions diverged, so it has missed part of the "
-            "posterior. Reparameterise, or leave out idata=."
-        )
-    return problems
+    where = "the log density" if worst == model.dimension else f"'{model.name_of(worst)}'"
+    found: Measurements = {"R-hat": measured(np.inf if stuck else r_hat.max(), where=where)}
+    if "diverging" in (stats := _group(idata, "sample_stats")):
+        found["divergences"] = float(np.mean(stats["diverging"]))
+    return found
 
 
 def shift_under_moves(mover: Mover, particles: Particles, worth: float) -> tuple[float, float]:

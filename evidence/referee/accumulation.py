@@ -15,11 +15,12 @@ from ...inference.adapter import ModelGraph
 from ...inference.adapter.edits import pointwise_likelihood, with_weighted_observations
 from ...inference.monitor import RandomSeed, in_time, seed_of, time_limited
 from ..api import refit
-from ..ratio import fit_all, problems_of
+from ..checks import Check, Checks, judge, measured
+from ..ratio import checks_of, fit_all
 from ..remote import Checkpoint, run_all
 from ..result import Estimate, Evidence, Tabled, with_error
 
-_NOT_REACHED = np.nan, np.nan, ["The time limit came before this fit ended. Allow more time."]
+_NOT_REACHED = np.nan, np.nan, judge({"time limit": measured(1, unfinished="this fit ended")})
 
 
 @dataclass(repr=False, eq=False)
@@ -27,7 +28,7 @@ class Accumulation(Tabled):
     """``table`` gives the log Bayes factor after each number of observations."""
 
     table: pd.DataFrame
-    problems: list[str]
+    checks: Checks
 
     def plot(self, ax: Any = None) -> Any:
         from ..plots import plot_factor_curve
@@ -61,10 +62,10 @@ def _after(
     shapes: dict[str, tuple[int, ...]],
     target_se: float,
     seed: list[int],
-) -> tuple[float, float, list[str]]:
+) -> tuple[float, float, Checks]:
     weights = {name: np.indices(shape)[0] < size for name, shape in shapes.items()}
     fit = refit(with_weighted_observations(graph, weights), target_se, seed)
-    return float(fit.log_z), float(fit.se), fit.problems
+    return float(fit.log_z), float(fit.se), fit.checks
 
 
 @time_limited
@@ -108,27 +109,26 @@ def accumulate(
     ]
     found = run_all([partial(in_time, job) for job in jobs], executor, None, checkpoint)
     for i, (name, whole) in enumerate(fits.items() if grid[-1] == rows else (), -2):
-        log_z, se, problems = found[i] or (whole.log_z, whole.se, whole.problems)
-        if Estimate(log_z, se).distance(Estimate(whole.log_z, whole.se), each / 2) > 4:
-            problems = [
-                *problems,
-                f"Two fits of {name} gave {with_error(log_z, se)} and "
-                f"{with_error(whole.log_z, whole.se)}, so one missed part of the posterior.",
-            ]
-        found[i] = log_z, se, problems
-    log_z, errors, doubts = zip(*(x or _NOT_REACHED for x in found), strict=True)
+        log_z, se, checks = found[i] or (whole.log_z, whole.se, whole.checks)
+        last, again = Estimate(log_z, se), Estimate(whole.log_z, whole.se)
+        gap = measured(last.distance(again, each / 2), name=name, first=last, second=again)
+        found[i] = log_z, se, Checks(checks) + judge({"repeated fit": gap})
+    log_z, errors, stored = zip(*(x or _NOT_REACHED for x in found), strict=True)
+    doubts = [Checks(checks) for checks in stored]  # a checkpoint holds them as plain lists
     log_z, errors = (np.reshape(x, (-1, 2)).T for x in (log_z, errors))
     table = pd.DataFrame(
         {
             "log_bf": log_z[0] - log_z[1],
             "se": np.hypot(*errors),
-            "reliable": np.reshape([not x for x in doubts], (-1, 2)).all(axis=1),
+            "reliable": np.reshape([x.passed for x in doubts], (-1, 2)).all(axis=1),
         },
         index=pd.Index(grid, name="observations"),
     )
-    sizes_with: dict[str, dict[int, None]] = {}
-    for (size, _), problems in zip(cases, doubts, strict=True):
-        for problem in problems:
-            sizes_with.setdefault(problem, {})[size] = None
-    own = [f"After {', '.join(map(str, at))} rows: {problem}" for problem, at in sizes_with.items()]
-    return Accumulation(table, problems_of(fits) + own)
+    sizes_with: dict[Check, dict[int, None]] = {}
+    for (size, _), checks in zip(cases, doubts, strict=True):
+        for check in checks:
+            sizes_with.setdefault(check, {})[size] = None
+    own = (
+        Checks([x]).within(f"After {', '.join(map(str, at))} rows") for x, at in sizes_with.items()
+    )
+    return Accumulation(table, sum(own, checks_of(fits)))

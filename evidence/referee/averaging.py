@@ -13,6 +13,7 @@ from scipy.special import expit, logsumexp, softmax
 from ...inference.adapter.edits import simulated_observations
 from ...inference.draws import labelled, pooled_values
 from ...inference.monitor import RandomSeed, seed_of, stream
+from ..checks import Checks
 from ..families.comparison import Comparison
 from ..result import Tabled
 
@@ -151,7 +152,7 @@ class Inclusion(Tabled):
     """For each feature, the Bayes factor of the models that have it over those that do not."""
 
     table: pd.DataFrame
-    problems: list[str]
+    checks: Checks
 
     def plot(self, ax: Any = None) -> Any:
         from ..plots import plot_estimates
@@ -202,4 +203,4 @@ def inclusion_factors(
         }
     if not rows:
         raise ValueError("The models have the same variables. Name the features and their models.")
-    return Inclusion(pd.DataFrame(rows).T.rename_axis("feature"), list(comparison.problems))
+    return Inclusion(pd.DataFrame(rows).T.rename_axis("feature"), comparison.checks)

@@ -24,12 +24,12 @@ from ...inference.adapter.edits import simulated_observations, with_observations
 from ...inference.draws import pooled_values
 from ...inference.monitor import RandomSeed, in_time, monitored, seed_of, stream, time_limited
 from ..api import refit
+from ..checks import RULES, Checks, judge, measured
 from ..families.comparison import Prior, prior_probabilities
-from ..ratio import comparability_problems, potentials_of
+from ..ratio import comparability, potentials_of
 from ..remote import Checkpoint, run_all
 from ..result import Basis, Evidence, Tabled
 
-_FALSE_ALARMS = 0.002
 _SIMULATIONS_IN_A_JOB = 10
 
 
@@ -41,12 +41,12 @@ class Calibration(Tabled):
     probabilities: pd.DataFrame
     truth: pd.Series
     p_value: float
-    problems: list[str]
+    checks: Checks
     notes: Sequence[str] = ()
 
     @property
     def calibrated(self) -> bool:
-        return self.p_value > _FALSE_ALARMS
+        return self.p_value >= RULES["calibration"].threshold
 
     def plot(self, ax: Any = None) -> Any:
         from ..plots import plot_calibration
@@ -66,9 +66,9 @@ class Calibration(Tabled):
 
 def _simulate(
     name: Any, model: CompiledModel, count: int, seed: list[int]
-) -> tuple[list[dict[str, NDArray]], list[str]]:
-    """The data sets, and any doubt that they come from the prior."""
-    graph, rng, problems = model.frozen_graph(), stream(seed, 0), []
+) -> tuple[list[dict[str, NDArray]], Checks]:
+    """The data sets, and the checks of any fit that drew them from the prior."""
+    graph, rng, checks = model.frozen_graph(), stream(seed, 0), Checks()
     if graph.likelihood_terms or graph.shared_improper or not graph.observed:
         cause = (
             "an improper prior"
@@ -78,7 +78,7 @@ def _simulate(
         raise EvidenceError(f"'{name}' has {cause}, so data cannot be simulated from it.")
     if graph.prior_terms or any(chart.draw is None for chart in model.structure.charts.values()):
         prior = refit(graph.prior_of(graph.free), 0.1, seed)
-        problems = [f"In drawing from the prior of '{name}': {x}" for x in prior.problems]
+        checks = prior.checks.within(f"In drawing from the prior of '{name}'")
         pooled, size = pooled_values(prior.compiled(), prior.idata)
         rows = rng.choice(size, count, replace=count > size)
         values = {variable: x[rows] for variable, x in pooled.items()}
@@ -89,7 +89,7 @@ def _simulate(
         data = simulated_observations(model, values, count, rng)
     except (NotImplementedError, ValueError) as error:
         raise EvidenceError(f"Data cannot be simulated from '{name}': {error}") from error
-    return [{variable: x[i] for variable, x in data.items()} for i in range(count)], problems
+    return [{variable: x[i] for variable, x in data.items()} for i in range(count)], checks
 
 
 def _fit_each(
@@ -154,7 +154,7 @@ def calibrate(
         else compile_graph(read_model(x, potentials_of(x, potentials)))
         for x in models.values()
     ]
-    comparability_problems(
+    checks = comparability(
         {f"'{name}'": Basis.of(x) for name, x in zip(names, compiled, strict=True)}
     )
     if len({tuple(sorted((k, y.shape) for k, y in x.observations.items())) for x in compiled}) > 1:
@@ -162,10 +162,10 @@ def calibrate(
             "The models must give their observed variables the same names and shapes."
         )
     truth = np.sort(stream(seed, 0).choice(len(names), simulations, p=weights))
-    data, problems = [], []
+    data = []
     for k, count in enumerate(np.bincount(truth, minlength=len(names)).tolist()):
-        made, doubts = _simulate(names[k], compiled[k], max(1, count), [*seed, 1, k])
-        data, problems = data + made[:count], problems + doubts
+        made, own = _simulate(names[k], compiled[k], max(1, count), [*seed, 1, k])
+        data, checks = data + made[:count], checks + own
     cases = [(one, [*seed, 2, i]) for i, one in enumerate(data)]
     graphs = [replace(model.frozen_graph(), deterministics={}) for model in compiled]
     # Each job has data from every model, so those that a time limit allows are a fair sample.
@@ -179,34 +179,30 @@ def calibrate(
     done = [i for i in range(simulations) if results[i % stride]]
     truth, rows = truth[done], [(results[i % stride] or [])[i // stride] for i in done]
     log_z = np.reshape([[value for value, _ in row] for row in rows], (-1, len(names)))
-    if len(done) < simulations:
-        problems.append(
-            f"The time limit allowed {len(done)} of the {simulations} simulations. Allow more time."
-        )
     with np.errstate(divide="ignore"):
         probabilities = special.softmax(log_z + np.log(weights), axis=1)
     if np.isnan(probabilities).any():
         raise EvidenceError("A model gave its own simulated data no evidence. Check its density.")
     outcomes = truth[:, None] == np.arange(len(names))
     p_value = _p_value(probabilities, outcomes, stream(seed, 3)) if done else np.nan
-    if p_value <= _FALSE_ALARMS:
-        problems.append(
-            "The probabilities do not match how often each model made the data. Check that every "
-            "density is normalised, and that it describes what its random method draws."
-        )
-    notes = []
-    if doubts := [first for row in rows if (first := next((x for _, x in row if x), ""))]:
-        (problems if len(doubts) > 0.05 * len(done) else notes).append(
-            f"{len(doubts)} of the {len(done)} simulations had an unreliable fit. In the first: "
-            f"{doubts[0]}"
-        )
+    doubts = [first for row in rows if (first := next((x for _, x in row if x), ""))]
+    notes = [
+        f"{len(doubts)} of the {len(done)} simulations had an unreliable fit. In the first: {first}"
+        for first in doubts[:1]
+    ]
+    missing = simulations - len(done)
+    last = f"the last {missing} of the {simulations} simulations"
+    checks += judge({"time limit": measured(missing > 0, unfinished=last)})
+    if done:
+        share = measured(len(doubts) / len(done), account="".join(notes))
+        checks += judge({"calibration": p_value, "simulated fits": share})
     return Calibration(
         _design_table(names, truth, log_z, probabilities, decisive),
         pd.DataFrame(probabilities, columns=pd.Index(names, tupleize_cols=False)),
         pd.Series([names[k] for k in truth]),
         p_value,
-        problems,
-        notes,
+        checks,
+        notes if checks[-1].passed else [],  # a problem says it otherwise
     )
 
 

@@ -14,6 +14,7 @@ from ...inference.adapter import CompiledModel
 from ...inference.adapter.edits import pointwise_likelihood
 from ...inference.draws import pooled_values
 from ...inference.monitor import in_time, time_limited, until_expired
+from ..checks import Checks, judge, measured
 from ..families.comparison import Comparison
 from ..remote import run_sharing_time
 from ..result import Evidence, Tabled
@@ -31,7 +32,7 @@ class CrossValidation(Tabled):
     """``difference`` is from the highest ``elpd_loo``, and ``se`` is its error."""
 
     table: pd.DataFrame
-    problems: list[str]
+    checks: Checks
     notes: Sequence[str] = (WHY_THEY_DIFFER,)
 
     def plot(self, ax: Any = None) -> Any:
@@ -106,28 +107,20 @@ def leave_one_out(comparison: Comparison, *, time_limit: float | None = None) ->
         name: scores or "the time limit came first"
         for name, scores in zip(comparison.fits, run_sharing_time(jobs, None), strict=True)
     }
-    problems = [
-        f"'{name}' has no LOO, since {x}." for name, x in found.items() if isinstance(x, str)
-    ]
     scored = {name: x for name, x in found.items() if not isinstance(x, str)}
     if len({len(scores) for scores, _ in scored.values()}) > 1:
-        problems.append(
-            "The models divide the data into different observations, so LOO is left out."
-        )
+        found |= dict.fromkeys(scored, "the models divide the data into different observations")
         scored = {}
     best = max((scores for scores, _ in scored.values()), key=np.sum, default=0.0)
-    rows = []
-    for name in found:
+    rows, checks = [], Checks()
+    for name, cause in found.items():
         scores, shape = scored.get(name, (np.array([np.nan]), np.nan))
         gaps = scores - best
         rows.append((scores.sum(), gaps.sum(), np.sqrt(gaps.size * gaps.var()), shape))
-        if shape > 0.7:
-            problems.append(
-                f"For '{name}', some observation is too influential for LOO's approximation "
-                f"(Pareto shape {shape:.2f}). Refit without it, or use K-fold cross-validation."
-            )
+        checks += judge({"LOO applies": measured(name not in scored, name=name, cause=cause)})
+        checks += judge({"LOO tail": shape}).within(f"For '{name}'") if name in scored else ()
     table = pd.DataFrame(
         rows, comparison.table.index, ["elpd_loo", "difference", "se", "pareto_shape"]
     )
     table.insert(0, "log_z", comparison.table["log_z"])
-    return CrossValidation(table, problems + comparison.problems)
+    return CrossValidation(table, checks + comparison.checks)

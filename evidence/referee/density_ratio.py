@@ -43,13 +43,13 @@ from ...inference.smc.moves import Level
 from ...inference.smc.population import Population
 from ...inference.target import Meter, Target
 from ..api import check_options, evidence_of
+from ..checks import Checks, judge, measured
 from ..methods.bridge import importance, pareto_shape
 from ..methods.refine import refine
-from ..methods.tempered import MOST_WORK, by_tempering
-from ..methods.trace import from_trace
-from ..ratio import BayesFactor, comparability_problems, potentials_of, ratio_of
+from ..methods.tempered import MOST_WORK
+from ..ratio import BayesFactor, comparability, potentials_of, ratio_of
 from ..remote import run_sharing_time
-from ..result import Basis, Estimate, Evidence, with_error
+from ..result import Basis, Estimate, Evidence
 from .nulls import Fixed, null_graph, read_null
 
 _INNER_DRAWS = 24
@@ -88,16 +88,15 @@ def savage_dickey(
     else:
         reduced = read_model(null_model, potentials_of(null_model, potentials))
     bases = {"the full model": Basis.of(full), "the null": Basis.of(compile_graph(reduced))}
-    comparability_problems(bases)
+    comparability(bases)
     if fit is not None and not fit.basis.is_of(full):
         raise EvidenceError("fit= is of another model, other priors or other data. Leave it out.")
     each = target_se / np.sqrt(2)
     with monitored(progressbar) as monitor:
 
         def fit_of(side: int) -> Evidence:
-            estimator = by_tempering if side or idata is None else from_trace(idata)
-            own = Monitor(bar=monitor.bar)
-            return evidence_of((graph, reduced)[side], estimator, each, [*seed, side], own)
+            own, trace = Monitor(bar=monitor.bar), None if side else idata
+            return evidence_of((graph, reduced)[side], "smc", each, [*seed, side], own, trace)
 
         if fit is None or fit.method == "laplace" or fit.se > 1.5 * target_se:
             alone, fit = run_sharing_time([partial(fit_of, 1), partial(fit_of, 0)], None)
@@ -134,9 +133,8 @@ def savage_dickey(
     if path := estimates.get("path"):
         # Its weights cannot show how far the particles lag behind.
         estimates["path"] = Estimate(path.log_z, float(np.hypot(path.se, path.log_z - apart.log_z)))
-    problems = separate.problems + _contradictions(estimates, usable or [], each / 4)
-    if usable is None:
-        problems.append("The time limit came before the density ratio was found. Allow more time.")
+    checks = separate.checks + _against_separate_fits(estimates, usable or [], each / 4)
+    checks += judge({"time limit": measured(usable is None, unfinished="the ratio was found")})
     # Only a run from the null's own prior can find the modes that the full posterior is far from.
     agreeing = [x for x in usable or () if estimates[x].distance(apart, each / 4) < 3]
     name = agreeing[0] if agreeing else "separate fits"
@@ -147,26 +145,19 @@ def savage_dickey(
         se=se,
         method=f"savage-dickey, {name}",
         estimates=estimates,
-        problems=problems,
+        checks=checks,
     )
 
 
-def _contradictions(estimates: dict[str, Estimate], usable: list[str], floor: float) -> list[str]:
+def _against_separate_fits(found: dict[str, Estimate], usable: list[str], floor: float) -> Checks:
     """Even an imprecise mean is seldom far too high, so its evidence for the null counts too."""
-    apart = estimates["separate fits"]
-    return [
-        f"The {name} density ratio gives {with_error(*found)} and separate fits give "
-        f"{with_error(*apart)}, so "
-        + (
-            "the fit of the null missed a mode. "
-            if found.log_z < apart.log_z
-            else "the null has a mode where the full model's fit has no draws, which may have "
-            "missed it. "
-        )
-        + "Use bayes_factor with a smaller target_se."
-        for name, found in estimates.items()
-        if found.distance(apart, floor) > 4 and (name in usable or found.log_z < apart.log_z - 0.1)
-    ]
+    apart, checks = found["separate fits"], Checks()
+    for name, ratio in found.items():
+        if name in usable or ratio.log_z < apart.log_z - 0.1:
+            side = "the null" if ratio.log_z < apart.log_z else "the full model"
+            details = {"name": name, "ratio": ratio, "apart": apart, "side": side}
+            checks += judge({"density ratio": measured(ratio.distance(apart, floor), **details)})
+    return checks
 
 
 def _averaged(

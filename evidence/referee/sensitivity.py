@@ -32,12 +32,12 @@ from ...inference.monitor import (
 )
 from ...inference.proposals.mixture import log_sum_exp
 from ..api import refit
+from ..checks import Checks, judge, measured
 from ..methods.bridge import pareto_shape
 from ..methods.prior_mass import prior_mass
-from ..methods.tempered import by_tempering
-from ..ratio import fit_all, preference, problems_of
+from ..ratio import checks_of, fit_all, preference
 from ..remote import run_all
-from ..result import Evidence, Tabled, with_error
+from ..result import Estimate, Evidence, Tabled
 from .nulls import read_element
 
 # A prior's width is seldom known to better than this factor, either way.
@@ -52,7 +52,7 @@ class Sensitivity(Tabled):
 
     variable: str
     table: pd.DataFrame
-    problems: list[str]
+    checks: Checks
     n_fits: int
     notes: Sequence[str] = ()
 
@@ -124,13 +124,13 @@ def _valid(fit: Evidence, variable: str, factors: NDArray) -> NDArray:
 class _Refit(NamedTuple):
     log_z: float
     se: float
-    problems: list[str]
+    checks: Checks
     idata: Any
 
 
 def _refit(graph: ModelGraph, target_se: float, seed: list[int], draws: bool) -> _Refit:
     fit = refit(graph, target_se, seed)
-    return _Refit(fit.log_z, fit.se, fit.problems, fit.idata if draws else None)
+    return _Refit(fit.log_z, fit.se, fit.checks, fit.idata if draws else None)
 
 
 class _Curve:
@@ -154,7 +154,7 @@ class _Curve:
         self.fits: dict[int, Evidence | _Refit] = {} if fit.method == "laplace" else {one: fit}
         self.log_z, self.se = np.full((2, len(factors)), np.nan)
         self.log_z[one], self.se[one] = fit.log_z, fit.se
-        self.doubts: dict[int, list[str]] = {}
+        self.checks: dict[int, Checks] = {}
 
     @cached_property
     def models(self) -> list[CompiledModel]:
@@ -164,11 +164,10 @@ class _Curve:
     def masses(self) -> NDArray:
         """The log mass of each prior, and its error. One in doubt gets a fit, which says why."""
         found = [
-            prior_mass(x, self.target_se / 2, self.seed, Monitor(), by_tempering)
+            prior_mass(x, self.target_se / 2, self.seed, Monitor(), "smc")
             for x in until_expired(self.models)
         ]
-        errors = [np.inf if x.problems else x.estimate.se for x in found]
-        return np.array([[x.estimate.log_z for x in found], errors])
+        return np.array([(x.log_z, x.se if checks.passed else np.inf) for x, checks in found]).T
 
     def add(self, i: int, fit: Evidence | _Refit) -> None:
         self.fits[i], self.log_z[i], self.se[i] = fit, fit.log_z, fit.se
@@ -181,15 +180,13 @@ class _Curve:
             return missing
         log_z, se, sound = self._reweigh()
         self.log_z, self.se = np.where(sound, [log_z, se], np.nan)
-        self.doubts = {}
         for i, fit in self.fits.items():
             self.add(i, fit)
             sound[i] = True
-            if log_z[i] > fit.log_z + 0.1 + 4 * np.hypot(se[i], fit.se):
-                self.doubts[i] = [
-                    f"Its fit gives {with_error(fit.log_z, fit.se)}, but with the draws at other "
-                    f"widths it is {with_error(log_z[i], se[i])}, so the fit missed a mode."
-                ]
+            if fit.log_z > -np.inf or log_z[i] > -np.inf:
+                own, pooled = Estimate(fit.log_z, fit.se), Estimate(log_z[i], se[i])
+                excess = measured(pooled.above(own, margin=0.1), own=own, pooled=pooled)
+                self.checks[i] = judge({"other widths": excess})
         distance = np.abs(np.arange(count)[:, None] - list(self.fits)).min(axis=1)
         return [] if sound.all() else [int(np.argmax(distance * ~sound))]
 
@@ -292,14 +289,12 @@ def prior_sensitivity(
     }
     whole = _sweep(list(curves.values()), executor)
     a, b = (curves.get(name, fit) for name, fit in fits.items())
-    problems = problems_of(fits) + [
-        f"For {name} at {grid[i]:.3g} times the width: {problem}"
-        for name, curve in curves.items()
-        for i, fit in curve.fits.items()
-        for problem in [*(fit.problems if fit is not fits[name] else ()), *curve.doubts.get(i, ())]
-    ]
-    if not whole:
-        problems.append("The time limit came before every width was reached. Allow more time.")
+    checks = checks_of(fits)
+    for name, curve in curves.items():
+        for i, fit in curve.fits.items():
+            own = Checks(() if fit is fits[name] else fit.checks) + curve.checks.get(i, ())
+            checks += own.within(f"For {name} at {grid[i]:.3g} times the width")
+    checks += judge({"time limit": measured(not whole, unfinished="every width was reached")})
     with np.errstate(invalid="ignore"):
         log_bf = a.log_z - b.log_z
     table = pd.DataFrame(
@@ -307,12 +302,12 @@ def prior_sensitivity(
             "log_bf": log_bf,
             "se": np.hypot(a.se, b.se),
             "refitted": [any(i in x.fits for x in curves.values()) for i in range(len(grid))],
-            "reliable": not problems,
+            "reliable": checks.passed,
         },
         index=pd.Index(grid, name="factor"),
     )
     return Sensitivity(
-        variable, table, problems, sum(len(curve.fits) for curve in curves.values()), notes
+        variable, table, checks, sum(len(curve.fits) for curve in curves.values()), notes
     )
 
 

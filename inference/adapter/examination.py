@@ -9,16 +9,26 @@ from .compiled import CompiledModel
 _WORK = 3e7  # for one batch of points, in passes over elements
 _WIDEST_AXES, _MOST_POINTS = 6, 500
 _MOST_NOISE = 0.1  # in log density, however loose the target
+NOISE_REMEDY = (
+    "Huge numbers cancel in it, as in a difference of log-gammas. Write it in a form that does not "
+    "subtract them, or use priors that do not reach such values."
+)
 
 
 def examine(model: CompiledModel, points: NDArray, tolerance: float = _MOST_NOISE) -> list[str]:
-    """The problems at these draws from the posterior. ``tolerance`` is in the log density.
+    """``rounding_noise`` as a list of problems, for results that hold no checks."""
+    account = rounding_noise(model, points, tolerance)[1]
+    return [f"{account} {NOISE_REMEDY}"] if account else []
+
+
+def rounding_noise(model: CompiledModel, points: NDArray, tolerance: float) -> tuple[float, str]:
+    """The log density's rounding error at these draws over ``tolerance``, and past 1 its source.
 
     If the evaluator is wrong at them, this raises the error on which ``checked`` work is redone.
     """
     points = points[np.isfinite(points).all(axis=1)]
     if not len(points):
-        return []
+        return 0.0, ""
     count, tolerance = max(2, int(_WORK / max(model.cost, 1))), min(tolerance, _MOST_NOISE)
     # Noise sets in at the extremes of some variable, so a few points can rule it out.
     axes = np.argsort(-np.ptp(points, axis=0))[:_WIDEST_AXES]
@@ -26,22 +36,20 @@ def examine(model: CompiledModel, points: NDArray, tolerance: float = _MOST_NOIS
     calls = model.density_calls(points[[0, *ends][:count]])
     for function, inputs in calls:
         function.check(*inputs)
-    if _noise(*calls[0]).max() < tolerance:
-        return []
+    if (level := float(_noise(*calls[0]).max() / tolerance)) <= 1:
+        return level, ""
     spread = points[
         np.unique(np.linspace(0, len(points) - 1, min(10 * count, _MOST_POINTS), dtype=int))
     ]
     parts = np.array_split(spread, -(-len(spread) // count))
     noise = np.concatenate([_noise(*model.density_calls(part)[0]) for part in parts])
-    if np.minimum(noise, 1).mean() < tolerance:
-        return []
+    if (level := float(np.minimum(noise, 1).mean() / tolerance)) <= 1:
+        return level, ""
     term, place = _source(model, spread[noise.argmax()])
-    return [
+    return level, (
         f"The density of '{term}' is rounding noise at {(noise > tolerance).mean():.0%} of the "
-        f"points that hold the mass: its logarithm is uncertain by {noise.max():.1g}{place}. Huge "
-        "numbers cancel in it, as in a difference of log-gammas. Write it in a form that does not "
-        "subtract them, or use priors that do not reach such values."
-    ]
+        f"points that hold the mass: its logarithm is uncertain by {noise.max():.1g}{place}."
+    )
 
 
 def _noise(function: CheckedFunction, inputs: list[NDArray]) -> NDArray:

@@ -7,8 +7,8 @@ import pymc as pm
 import pytest
 import xarray as xr
 from bayeszoo import evidence
-from bayeszoo.evidence import Estimate, log_evidence
-from bayeszoo.evidence.methods import nested, sandwich, trace
+from bayeszoo.evidence import Checks, Estimate, log_evidence
+from bayeszoo.evidence.methods import choice, nested, sandwich, trace
 from bayeszoo.evidence.methods.refine import Refined
 from bayeszoo.evidence.referee import calibration, density_ratio, sensitivity
 
@@ -28,8 +28,8 @@ def spoil(monkeypatch, module, name, change):
     monkeypatch.setattr(module, name, lambda *x, **more: change(real(*x, **more)))
 
 
-def doubted(found):
-    return replace(found, problems=["A doubt."])
+def doubted(fit):
+    return replace(fit, checks=["A doubt."])
 
 
 def said(result):
@@ -42,7 +42,7 @@ def exact_trace():
 
 
 def test_nested_sampling_passes_on_the_doubts_of_its_check(monkeypatch):
-    spoil(monkeypatch, nested, "by_tempering", doubted)
+    spoil(monkeypatch, nested, "by_tempering", lambda x: replace(x, inner=Checks(["A doubt."])))
     assert "A doubt." in said(log_evidence(normal_mean(), "nested", target_se=0.1, **SEED))
 
 
@@ -69,7 +69,7 @@ def counts(second_peak=False):
 
 @pytest.mark.parametrize("method", [pytest.param("auto", marks=pytest.mark.slow), "bridge"])
 def test_a_large_model_with_a_peak_that_no_chain_visits_is_flagged(method, monkeypatch):
-    monkeypatch.setitem(evidence.api._ESTIMATORS, "auto", sandwich.by_laplace_or_sandwich)
+    monkeypatch.setattr(choice, "MOST_FOR_TEMPERING", 500)
     monkeypatch.setattr(sandwich, "_WORK", 4e8)
     assert "another peak" in said(log_evidence(counts(True), method, target_se=3, **SEED))
 
@@ -78,7 +78,7 @@ def test_a_large_model_with_a_peak_that_no_chain_visits_is_flagged(method, monke
     ("shifts", "message"), [((-99, -99), "at least"), ((50, -50), "above the")]
 )
 def test_bounds_that_contradict_the_sandwich_are_reported(shifts, message, monkeypatch):
-    monkeypatch.setitem(evidence.api._ESTIMATORS, "auto", sandwich.by_laplace_or_sandwich)
+    monkeypatch.setattr(choice, "MOST_FOR_TEMPERING", 500)
     monkeypatch.setattr(sandwich, "_WORK", 4e8)
     spoil(monkeypatch, sandwich, "_cross", lambda x: (x[0] + shifts[0], x[1] + shifts[1]))
     assert message in said(log_evidence(counts(), target_se=10, **SEED))
@@ -96,7 +96,7 @@ def test_a_density_ratio_that_contradicts_the_separate_fits_is_reported(shift):
 def test_an_imprecise_ratio_counts_only_where_it_finds_more_evidence_for_the_null():
     for log_bf, count in ((-5, 1), (5, 0)):
         found = {"separate fits": Estimate(0, 0.02), "averaged": Estimate(log_bf, 0.8)}
-        assert len(density_ratio._contradictions(found, [], 0.005)) == count
+        assert len(density_ratio._against_separate_fits(found, [], 0.005).problems) == count
 
 
 def test_a_width_whose_fit_the_other_draws_contradict_is_reported(monkeypatch):
@@ -106,7 +106,7 @@ def test_a_width_whose_fit_the_other_draws_contradict_is_reported(monkeypatch):
 
 
 def test_a_width_whose_prior_mass_is_in_doubt_is_fitted(monkeypatch):
-    spoil(monkeypatch, sensitivity, "prior_mass", doubted)
+    spoil(monkeypatch, sensitivity, "prior_mass", lambda x: (x[0], Checks(["A doubt."])))
     curve = evidence.prior_sensitivity(normal_mean(), normal_mean(3), "x", [0.8, 2], **SEED)
     assert curve.table["refitted"].all()
 

@@ -2,7 +2,8 @@ import numpy as np
 import pymc as pm
 import pytest
 from bayeszoo.declare.convolution import convolve
-from bayeszoo.evidence import api, load, log_evidence
+from bayeszoo.evidence import load, log_evidence
+from bayeszoo.evidence.methods import choice
 from bayeszoo.inference import optimize
 from bayeszoo.inference.adapter import compile_graph, read_model
 from bayeszoo.inference.draws import points_of_trace
@@ -142,7 +143,7 @@ def test_matrix_free_laplace_is_dense_laplace_on_a_maximum_entropy_image():
 @pytest.mark.slow
 @pytest.mark.parametrize(("method", "largest_se"), [("laplace", 1.5), ("bridge", 0.05)])
 def test_large_methods_agree_with_smc_where_it_can_run(method, largest_se, monkeypatch):
-    from bayeszoo.declare.seed import entropy_field
+    from bayeszoo.declare.entropy import entropy_field
 
     rng, kernel = np.random.default_rng(0), np.ones((2, 2)) / 4
     y = rng.poisson(signal.convolve(rng.gamma(1, 20, (5, 5)), kernel, "same"))
@@ -150,6 +151,6 @@ def test_large_methods_agree_with_smc_where_it_can_run(method, largest_se, monke
         image = entropy_field("image", 0.05, 20.0, (5, 5))
         pm.Poisson("y", convolve(image, kernel) + 1, observed=y)
     exact = log_evidence(model, "smc", target_se=0.05, **QUIET)
-    monkeypatch.setattr(api, "is_large", lambda *_: True)
+    monkeypatch.setattr(choice, "is_large", lambda *_: True)
     fit = log_evidence(model, method, **QUIET)
     assert abs(fit.log_z - exact.log_z) < 3 * np.hypot(fit.se, exact.se) < 3 * largest_se
