@@ -45,6 +45,12 @@ def read_groups(table: Table, columns: Sequence[str] | None = None) -> tuple[Gro
         successes > trials,
         f"{first!r} exceeds {second!r}. The order is --columns SUCCESSES,TRIALS",
     )
+    # With only two groups above it, a true one would too often be their sum by chance.
+    if len(frame) > 3 and all(2 * x[-1] == x.sum() > 0 for x in (successes, trials)):
+        raise InputError(
+            f"{table.origin}, line {frame.index[-1]}: this row is the sum of those above, so it "
+            "would count every trial twice. Delete it, or move it up if it is a group of its own."
+        )
     tried = trials > 0
     if tried.sum() < 2:
         raise InputError("Comparing rates needs at least two groups with a trial in them.")

@@ -1,5 +1,6 @@
 """Read failure times, survivors and inspections from a table."""
 
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +11,8 @@ from .table import Table
 
 MOST_ROWS = 20_000
 _TIED = 1e-9  # times this close, relative to their size, differ only by rounding
+_STATUS_HEADING = re.compile(r"\b(cens(or(ed|ing)?)?|status|event|dead|died|surviv(ed|or))\b")
+_STILL_WORKING = re.compile(r"\b(censored|suspen(ded|sion)|surviv(ed|or)|alive|working|running)\b")
 
 
 def _nothing() -> np.ndarray:
@@ -57,6 +60,8 @@ def read_records(
     time, status, inspected, failed = _columns(
         table, time, status=status, inspected=inspected, failed=failed
     )
+    if not (status or inspected):
+        _refuse_unread_status(table, time)
     _refuse_incomplete(table, time, status, inspected, failed)
     parts, notes, lines = {}, [*table.notes], []
     if status or not inspected:
@@ -111,6 +116,19 @@ def _columns(
             f"--inspected and --failed. {table.origin} has: {table.listing()}."
         )
     return table.name_of(time or rest[0]), status, inspected, failed
+
+
+def _refuse_unread_status(table: Table, time: str) -> None:
+    """With no status every row is a failure, which is wrong if some column marks survivors."""
+    for name, cells in zip(table.names, zip(*table.rows, strict=True), strict=True):
+        values = {cell.casefold() for cell in cells}
+        headed = len(values) == 2 and _STATUS_HEADING.search(name.casefold().replace("_", " "))
+        if name != time and (headed or any(map(_STILL_WORKING.search, values))):
+            raise InputError(
+                f"{table.origin}: {name!r} seems to mark units that had not failed, and counting "
+                "them as failures would bias the lifetime. Give --status a column with 1 for a "
+                "failure and 0 for a unit still working, or delete this one if all units failed."
+            )
 
 
 def _refuse_incomplete(
