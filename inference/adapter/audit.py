@@ -5,6 +5,7 @@ import numpy as np
 from ..errors import EvidenceError
 from .build import compile_graph
 from .compiled import CompiledModel
+from .misfits import misfits_named
 
 # Below this share, whether the prior is renormalised without it changes no digit that we report.
 _NEGLIGIBLE_MASS = 1e-3
@@ -13,6 +14,11 @@ _MAY_HAVE_ATOMS = ("MixtureRV", "_HurdleRV", "CustomSymbolicDistRV", "CensoredRV
 
 def audit(model: CompiledModel) -> int:
     """Raise ``EvidenceError`` for a faulty model. Returns the number of evaluations used."""
+    with misfits_named(model.graph):
+        return _audit(model)
+
+
+def _audit(model: CompiledModel) -> int:
     count = 100 if model.calls_python else int(np.clip(1e9 / max(model.cost, 1), 200, 4000))
     count = min(count, max(2, 10**6 // max(model.dimension, 1)))
     # The stream is fixed, so a model is refused for every seed or for none.

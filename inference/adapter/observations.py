@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from pymc.pytensorf import constant_fold
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph import ancestors, clone_replace
 from pytensor.tensor import TensorType
+from pytensor.tensor.basic import Nonzero
+from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from ..errors import EvidenceError
 
@@ -30,28 +33,68 @@ def refuse_minibatches(model: Any) -> None:
 
 def refuse_broadcast(name: str, variable: Any, observation: Any, others: list[Any]) -> None:
     """NumPy's rules stretch an axis of length one, and so would count its values many times."""
-    draws = [x for x in ancestors([variable], others) if x not in others and _is_random(x)]
+    draws = _own_draws(variable, others)
     stored = [x.get_value(borrow=True).shape for x in _data_of([observation])]
-    if not any(1 in shape for shape in [*stored, *(x.type.shape for x in (observation, *draws))]):
+    declared = [x.type.shape for x in (observation, *draws)]
+    masked = list(_masked_parameters(variable)) if name.endswith("_observed") else []
+    if not (masked or any(1 in shape for shape in stored + declared) or any(map(_clashes, draws))):
         return
-    for pair in _shapes_that_must_fit(variable, observation, draws):
+    name = name.removesuffix("_observed") if masked else name
+    for pair in chain(masked, shapes_that_must_fit(variable, observation, others)):
         fixed = {x: pt.constant(x.get_value()) for x in _data_of(pair)}
         frozen = clone_replace(list(pair), fixed, rebuild_strict=False)  # pyright: ignore[reportArgumentType]
         shapes: Any = constant_fold(frozen, raise_not_constant=False)
         if not all(isinstance(shape, np.ndarray) for shape in shapes):
             continue
         data, wanted = (tuple(np.ravel(shape).tolist()) for shape in shapes)
-        axes = zip(data[::-1], wanted[::-1], strict=False)
-        if (times := math.prod(length for own, length in axes if own == 1)) > 1:
-            raise EvidenceError(
-                f"The observed values of '{name}' have shape {data}, and its distribution has "
-                f"shape {wanted}, so broadcasting would count each value {times} times. Give both "
-                "one shape: a column of shape (n, 1) needs .ravel() to match a vector."
-            )
+        refuse_unequal(name, data, wanted)
 
 
-def _shapes_that_must_fit(
-    variable: Any, observation: Any, draws: list[Any]
+def refuse_unequal(name: str, data: tuple[int, ...], wanted: tuple[int, ...]) -> None:
+    both = (
+        f"The observed values of '{name}' have shape {data}, and its distribution has "
+        f"shape {wanted}"
+    )
+    if _differ(data, wanted):
+        raise EvidenceError(f"{both}. Give its parameters one value for each observed one.")
+    axes = zip(data[::-1], wanted[::-1], strict=False)
+    if (times := math.prod(length for own, length in axes if own == 1)) > 1:
+        raise EvidenceError(
+            f"{both}, so broadcasting would count each value {times} times. Give both one shape: "
+            "a column of shape (n, 1) needs .ravel() to match a vector."
+        )
+
+
+def _differ(first: tuple[int | None, ...], second: tuple[int | None, ...]) -> bool:
+    return any(
+        len({*axis} - {1, None}) > 1 for axis in zip(first[::-1], second[::-1], strict=False)
+    )
+
+
+def _clashes(draw: Any) -> bool:
+    """Whether the shapes that are known without any data already disagree."""
+    op, shape = draw.owner.op, draw.type.shape
+    if isinstance(op, CustomDistRV):
+        return False
+    rows = shape[: len(shape) - op.ndim_supp]
+    parameters = zip(op.dist_params(draw.owner), op.ndims_params, strict=True)
+    return any(_differ(rows, x.type.shape[: x.ndim - core]) for x, core in parameters)
+
+
+def _masked_parameters(variable: Any) -> Iterator[tuple[Any, Any]]:
+    """Where data are missing, PyMC picks each parameter's entries by the positions in a mask.
+
+    It does not compare their shapes, so a column of data gets the first entry of a row throughout.
+    """
+    for node in (x.owner for x in variable.owner.inputs if x.owner):
+        if isinstance(node.op, AdvancedSubtensor):
+            whole, *indices = node.inputs
+            for mask in {x.owner.inputs[0] for x in indices if isinstance(x.owner_op, Nonzero)}:
+                yield mask.shape, whole.shape[: mask.ndim]
+
+
+def shapes_that_must_fit(
+    variable: Any, observation: Any, others: list[Any]
 ) -> Iterator[tuple[Any, Any]]:
     if isinstance(variable.owner.op, CustomDistRV):
         # Its parameters may have any shape, so only its density tells.
@@ -59,6 +102,7 @@ def _shapes_that_must_fit(
         rows = observation.ndim - variable.owner.op.ndim_supp
         if density.ndim >= rows:
             yield observation.shape[:rows], density.shape
+    draws = _own_draws(variable, others)
     for node in (x.owner for x in draws if not isinstance(x.owner.op, CustomDistRV)):
         size = node.op.size_param(node)
         if size is not None and isinstance(size.type, TensorType):
@@ -66,6 +110,10 @@ def _shapes_that_must_fit(
                 if x.ndim > core:
                     yield size, x.shape[: x.ndim - core]
     yield observation.shape, variable.shape
+
+
+def _own_draws(variable: Any, others: list[Any]) -> list[Any]:
+    return [x for x in ancestors([variable], others) if x not in others and _is_random(x)]
 
 
 def _is_random(variable: Any) -> bool:

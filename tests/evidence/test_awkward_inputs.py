@@ -189,11 +189,15 @@ def test_a_frozen_model_with_a_shared_improper_prior_has_its_evidence():
 
 
 COLUMN = Y[:, None]
+GAPPED = np.where(X[2] == X, np.nan, Y)[:, None]
 STRETCHED = {
     "column": lambda b: pm.Normal("y", b * X, observed=COLUMN),
     "row": lambda b: pm.Normal("y", b * X[:, None], observed=Y[None]),
     "data": lambda b: pm.Normal("y", b * pm.Data("x", X), observed=pm.Data("seen", COLUMN)),
     "scale": lambda b: pm.Normal("y", b, 1 + X, observed=COLUMN),
+    "missing": lambda b: pm.Normal("y", b * X, observed=GAPPED),
+    "missing, data": lambda b: pm.Normal("y", b * pm.Data("x", X), observed=GAPPED),
+    "missing, row": lambda b: pm.Normal("y", b, 1 + X[:, None], observed=GAPPED.T),
     "dims": lambda b: pm.Normal("y", b, dims="row", observed=[1.0]),
     "classes": lambda b: pm.Bernoulli("y", logit_p=b * X, observed=COLUMN > 1),
     "censored": lambda b: pm.Censored("y", pm.Normal.dist(b * X), 0, 3, observed=COLUMN),
@@ -202,11 +206,44 @@ STRETCHED = {
 }
 
 
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
 @pytest.mark.parametrize("likelihood", STRETCHED.values(), ids=STRETCHED)
 def test_data_that_broadcasting_would_count_again_are_refused(likelihood):
     with pm.Model(coords={"row": range(6)}) as model:
         likelihood(pm.Normal("b"))
     with pytest.raises(EvidenceError, match=r"'y' have shape .* count each value 6 times"):
+        log_evidence(model)
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+def test_a_column_with_a_missing_value_has_its_evidence():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("b") * X[:, None], observed=GAPPED)
+    x, y = np.delete(X, 2), np.delete(Y, 2)
+    truth = stats.multivariate_normal(cov=np.eye(5) + np.outer(x, x)).logpdf(y)
+    assert_right(log_evidence(model, **SEED), truth)
+
+
+MISFITS = {
+    "short": lambda b: pm.Normal("y", b[0] * X, observed=Y[:5]),
+    "short data": lambda b: pm.Normal("y", b[0] * pm.Data("x", X), observed=pm.Data("z", Y[:5])),
+    "censored": lambda b: pm.Censored("y", pm.Normal.dist(b[0] * X), 0, 3, observed=Y[:5]),
+    "two lengths": lambda b: pm.Normal("y", b[0] * pm.Data("x", X[:5]) + X, observed=Y),
+    "missing": lambda b: pm.Normal("y", b[0] * pm.Data("x", X), observed=GAPPED[:5, 0]),
+    "missing table": lambda b: pm.Normal("y", b, observed=GAPPED.reshape(3, 2)),
+    "index": lambda b: pm.Normal("y", b[np.arange(6) % 3 + 1], observed=Y),
+    "product": lambda b: pm.Normal("y", pm.Data("x", np.ones((6, 2))) @ b, observed=Y),
+    "prior": lambda b: pm.Normal("z", pm.Normal("y", b[np.arange(6) % 3 + 1]), observed=Y),
+    "term": lambda b: likelihood_term("y", -((b - pm.Data("x", X)) ** 2)),
+}
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+@pytest.mark.parametrize("likelihood", MISFITS.values(), ids=MISFITS)
+def test_arrays_that_do_not_fit_together_are_named(likelihood):
+    with pm.Model() as model:
+        likelihood(pm.Normal("b", shape=3))
+    with pytest.raises(EvidenceError, match=r"'y(_unobserved)?' (have shape|do not fit)"):
         log_evidence(model)
 
 
