@@ -15,9 +15,9 @@ from .draws import exact_chains, to_datatree
 from .errors import EvidenceError
 from .monitor import Monitor, RandomSeed, monitored, seed_of
 from .proposals.mixture import log_sum_exp
-from .smc import tempering
+from .smc.escalation import escalate
 from .smc.modes import typical_log_z
-from .smc.population import Population, chains_of, explore, independent_runs
+from .smc.population import Population, chains_of
 from .smc.settings import TAILS
 from .structure.collapsed import collapsed
 
@@ -84,32 +84,25 @@ def _populations(
     model: CompiledModel, chains: int, seed: list[int], monitor: Monitor
 ) -> list[Population]:
     """Independent runs. If they hold unequal mass, larger ones follow that know all their modes."""
-    earlier: list[Population] = []
-    for effort in range(3):
-        settings = tempering.Settings.for_model(model, effort)
-        run = partial(_settled, model, settings, [*seed, effort], monitor, earlier)
-        runs = independent_runs(model, settings, run, max(chains, 2))
+
+    def agree(runs: list[Population], _: Any = None) -> bool:
         masses = [typical_log_z(x.particles, x.mover.guides[0].mixture) for x in runs]
-        if np.ptp(masses) < _UNEQUAL and all(population.finished for population in runs):
-            return runs[:chains]
-        earlier = [*earlier, *runs]
-    warnings.warn(
-        "Independent SMC runs found different parts of the posterior, so these draws may miss "
-        "some. Reparameterise the model or narrow its priors.",
-        stacklevel=4,
+        return bool(np.ptp(masses) < _UNEQUAL) and all(x.finished for x in runs)
+
+    finish, count = partial(_settled, monitor), max(chains, 2)
+    runs, _ = escalate(
+        model, finish, agree, seed, monitor, count=count, looking_far=count, most_effort=2
     )
-    return earlier[-chains:]
+    if not agree(runs):
+        warnings.warn(
+            "Independent SMC runs found different parts of the posterior, so these draws may miss "
+            "some. Reparameterise the model or narrow its priors.",
+            stacklevel=4,
+        )
+    return runs[:chains]
 
 
-def _settled(
-    model: CompiledModel,
-    settings: tempering.Settings,
-    seed: list[int],
-    monitor: Monitor,
-    earlier: list[Population],
-    index: int,
-) -> Population:
-    population = explore(model, settings, [*seed, index], monitor, earlier)
+def _settled(monitor: Monitor, population: Population) -> Population:
     # No bridge follows to correct them, so the chains get longer to settle.
     for _ in range(2):
         population.settle(monitor, 4)

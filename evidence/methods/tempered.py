@@ -1,9 +1,4 @@
-"""Evidence by SMC: pairs of independent runs, each ended with a bridge, until a pair agrees.
-
-A run that misses part of the posterior reports too little evidence, and cannot know it. Two runs
-seldom miss the same part. When they differ, two larger runs follow, which are shown everything
-that the earlier ones found.
-"""
+"""Evidence by SMC: pairs of independent runs, each ended with a bridge, until they agree."""
 
 import math
 from collections.abc import Sequence
@@ -15,14 +10,14 @@ from ...inference.adapter.examination import rounding_noise
 from ...inference.monitor import Monitor
 from ...inference.proposals.mixture import log_sum_exp
 from ...inference.smc import tempering
-from ...inference.smc.population import Population, chains_of, explore, independent_runs
+from ...inference.smc.escalation import escalate
+from ...inference.smc.population import Population, chains_of
 from ...inference.structure.collapsed import collapsed
 from ..checks import Measurements, judge, measured
 from ..result import Budget, Estimate, Finding
 from .refine import Refined, refine
 
 MOST_WORK = 1.2e11  # for each run: about half a minute of one core, or 120,000 calls of Python
-_MOST_EFFORT = 3
 
 
 def mean_of(estimates: Sequence[Estimate]) -> Estimate:
@@ -31,6 +26,7 @@ def mean_of(estimates: Sequence[Estimate]) -> Estimate:
     claimed, scatter = (
         x / np.sqrt(len(values)) for x in (np.sqrt(np.mean(errors**2)), values.std(ddof=1))
     )
+    # Two honest runs scatter by over 2.5 times their claimed error about once in 80.
     return Estimate(float(values.mean()), float(scatter if scatter > 2.5 * claimed else claimed))
 
 
@@ -56,27 +52,17 @@ def by_tempering(
     most_work: float = MOST_WORK,
 ) -> Finding:
     """Passing ``settings`` fixes them, where otherwise larger runs follow a failed pair."""
-    model = collapsed(model)
-    earlier: list[Refined] = []
-    effort = 0
-    while True:
-        known = [run.population for run in earlier]
-        chosen = settings or tempering.Settings.for_model(model, effort)
-
-        def run(index: int, chosen=chosen, known=known, effort=effort) -> Refined:  # noqa: ANN001
-            # One look beyond the prior is enough: if it finds a mode, the pair will disagree.
-            population = explore(model, chosen, [*seed, effort, index], monitor, known, not index)
-            return refine(population, target_se * np.sqrt(2), most_work / 3, monitor)
-
-        pair = independent_runs(model, chosen, run, 2)
-        if earlier and not all(run.population.finished for run in pair):
-            pair, earlier = earlier[-2:], earlier[:-2]
-        found = _measure(pair, earlier, target_se)
-        spent = max(run.population.tempering_work for run in pair)
-        affordable = 5 * spent < most_work and effort < _MOST_EFFORT and settings is None
-        if judge(found).passed or monitor.expired or not affordable:
-            return _finding(pair, earlier, found, target_se)
-        earlier, effort = [*earlier, *pair], effort + 1
+    # One run's look beyond the prior is enough: if it finds a mode, the pair will disagree.
+    pair, earlier = escalate(
+        collapsed(model),
+        lambda population: refine(population, target_se * np.sqrt(2), most_work / 3, monitor),
+        lambda pair, earlier: judge(_measure(pair, earlier, target_se)).passed,
+        seed,
+        monitor,
+        settings=settings,
+        most_work=most_work,
+    )
+    return _finding(pair, earlier, target_se)
 
 
 def _raw(pair: Sequence[Refined]) -> Estimate:
@@ -105,12 +91,11 @@ def _measure(pair: Sequence[Refined], earlier: Sequence[Refined], target_se: flo
     return found
 
 
-def _finding(
-    pair: Sequence[Refined], earlier: Sequence[Refined], found: Measurements, target_se: float
-) -> Finding:
+def _finding(pair: Sequence[Refined], earlier: Sequence[Refined], target_se: float) -> Finding:
     populations: list[Population] = [run.population for run in pair]
     estimate, raw = mean_of([run.bridge.estimate for run in pair]), _raw(pair)
     budget = budget_of_mean([run.bridge.budget for run in pair], estimate)
+    found: Measurements = _measure(pair, earlier, target_se)
     found |= {"explored": False, "undefined density": max(run.undefined_share for run in pair)}
     if not all(population.finished for population in populations):
         estimate, budget["cut short"] = Estimate(estimate.log_z, np.inf), np.inf
