@@ -25,11 +25,14 @@ def _mixed(
     rng: np.random.Generator,
     **join: Any,
 ) -> xr.Dataset:
-    """Each draw comes from a model chosen by its probability, which ``model`` records."""
+    """Each draw comes from a model chosen by its probability, which ``model`` records.
+
+    If a variable or a dimension has that name, the record is ``model_``.
+    """
     if not comparison.reliable:
         warnings.warn(f"The weights are not reliable. {comparison.problems[0]}", stacklevel=3)
     counts = rng.multinomial(draws, comparison.table["probability"].to_numpy())
-    parts = []
+    parts, sources = [], []
     for name, count in zip(comparison.fits, counts, strict=True):
         if count:
             own = draws_of(name)
@@ -40,8 +43,13 @@ def _mixed(
             size = own.sizes.get("draw", 1)
             own = own if "draw" in own.dims else own.expand_dims("draw")
             own = own.isel(draw=rng.choice(size, count, replace=count > size))
-            parts.append(own.assign_coords(model=("draw", [str(name)] * count)))
+            parts.append(own)
+            sources += [str(name)] * count
     pooled = xr.concat(parts, "draw", data_vars="all", join="outer", **join)
+    label = "model"
+    while label in pooled.variables or label in pooled.dims:
+        label += "_"
+    pooled = pooled.assign_coords({label: ("draw", sources)})
     pooled = pooled.isel(draw=rng.permutation(draws)).assign_coords(draw=np.arange(draws))
     return pooled.expand_dims(chain=[0]).assign_attrs(problems="\n".join(comparison.problems))
 

@@ -232,3 +232,15 @@ def test_loo_is_withheld_where_a_parameter_bounds_the_data():
     with pm.Model() as model:
         pm.Uniform("y", 0, pm.HalfNormal("limit", 10), observed=[0.2, 0.5, 0.9, 4.0])
     assert "range of its data" in leave_one_out(compare({"a": model}, random_seed=0)).problems[0]
+
+
+def test_averaging_keeps_a_variable_named_model():
+    y, models = np.array([0.3, 1.9, 1.1, 0.6]), {}
+    for width in (1, 3):
+        with pm.Model() as models[width]:
+            pm.Normal("y", pm.Normal("model", 0, width), observed=y)
+    comparison = compare(models, random_seed=0)
+    posterior = average_parameters(comparison, random_seed=0).posterior
+    expected = comparison.table["probability"] @ (y.sum() / (4 + np.array([1, 1 / 9])))
+    assert abs(posterior["model"].mean() - expected) < 4 * 0.5 / np.sqrt(1000)
+    assert set(posterior["model_"].values) == {"1", "3"}
