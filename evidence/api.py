@@ -88,11 +88,13 @@ def evidence_of(
     model = compile_graph(graph)
     audited = audit(model)
     mass, mass_checks = prior_mass(model, target_se, seed, monitor)
+    # The fit gets what the prior's mass leaves of the variance, and at least half.
     remaining = float(np.sqrt(max(target_se**2 - mass.se**2, target_se**2 / 2)))
     given = "The caller gave its own estimator."
     estimator, reason = (method, given) if callable(method) else choose(model, method, idata)
     try:
         found = estimator(model, remaining, seed, monitor)
+        found.measurements |= {"support": False} if found.log_z > -np.inf else {}
     except NoSupportError as error:
         found = Finding("smc", -np.inf, {"sampling": np.inf}, {"support": measured(1, cause=error)})
     if np.isnan(found.log_z):
@@ -101,7 +103,7 @@ def evidence_of(
     def normalised(estimate: Estimate) -> Estimate:
         return Estimate(float(estimate.log_z - mass.log_z), math.hypot(estimate.se, mass.se))
 
-    if "rounding noise" not in found.measurements:
+    if "rounding noise" not in found.measurements:  # tempering measures it on its own particles
         level, account = rounding_noise(model, _some_draws(model, found), target_se)
         found.measurements["rounding noise"] = measured(level, account=account)
     found.measurements |= _probability(model, normalised(found.estimate))
@@ -120,6 +122,7 @@ def evidence_of(
         with single_threaded_blas():
             return maximise(model, "mle", fit.idata, seed, Monitor())
 
+    # Checking the evaluator also calls a user's Python likelihood.
     extra = model.bound(model.structure.terms).extra_evaluations if model.calls_python else 0
     split = found.split
     estimates = found.estimates or {found.method: found.estimate}

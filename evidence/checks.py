@@ -237,6 +237,12 @@ class Check(NamedTuple):
     problem: str = ""  # the message and the remedy, if it failed
     where: str = ""  # the inner fit that it was made on, if any
 
+    @property
+    def limit(self) -> str:
+        """The values that pass."""
+        at_least = self.name in RULES and RULES[self.name].at_least
+        return f"{'≥' if at_least else '≤'} {self.threshold:g}"
+
 
 class Checks(tuple[Check, ...]):
     """The checks that ran, each with its value and threshold. Prints as a table.
@@ -267,7 +273,7 @@ class Checks(tuple[Check, ...]):
 
     def __repr__(self) -> str:
         rows = [f"{'check':<20}{'value':>10}{'threshold':>11}"] + [
-            f"{x.name:<20}{x.value:>10.3g}{x.threshold:>11.3g}  "
+            f"{x.name:<20}{x.value:>10.3g}{x.limit:>11}  "
             f"{'passed' if x.passed else 'FAILED'}  {x.where}".rstrip()
             for x in self
         ]

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from ...evidence import Check
 from ...evidence.referee.residuals import THRESHOLD
 from .report import Report
 from .run import Run
@@ -94,3 +95,44 @@ def add_diagnostics(report: Report, run: Run) -> None:
             "error of that log.",
             {"log Z": "±se"},
         )
+        _add_budgets(report, run)
+        _add_checks(report, run)
+
+
+def _add_budgets(report: Report, run: Run) -> None:
+    fits = {name: fit for name, fit in run.fits.items() if name not in run.failed}
+    terms = dict.fromkeys((term for fit in fits.values() for term in fit.budget), 0.0)
+    rows = [
+        {"model": name, "se": fit.se, **terms, **fit.budget}
+        | {"why this method": " ".join([fit.reason, *fit.notes])}
+        for name, fit in fits.items()
+    ]
+    if rows:
+        caption = "The parts of each standard error, whose squares add up to its square."
+        report.table("error-budgets", rows, caption, dict.fromkeys(["se", *terms], ".2g"))
+
+
+def _add_checks(report: Report, run: Run) -> None:
+    made = [(name, Check(**x)) for name, fit in run.fits.items() for x in fit.checks]
+    if not made:
+        return
+    frame = pd.DataFrame(
+        {"model": name, "check": x.name, "value": x.value, "threshold": x.limit}
+        | {"failed": not x.passed, "inner fit": x.where}
+        for name, x in made
+    )
+    summary = frame.groupby(["check", "threshold"], sort=False, as_index=False).agg(
+        lowest=("value", "min"),
+        highest=("value", "max"),
+        made=("failed", "size"),
+        failed=("failed", "sum"),
+    )
+    report.table(
+        "checks",
+        pd.DataFrame(summary),
+        "The checks of all fits: the values that pass, the range of those found, and how many "
+        "checks were made and failed. A check of yes or no gives 1 or 0. The table all-checks in "
+        "the run folder has each one.",
+        {"lowest": ".3g", "highest": ".3g"},
+    )
+    report.export("all-checks", frame, {"value": ".3g"})

@@ -46,6 +46,10 @@ class FitRecord:
     draws: str | None
     checksum: str
     """Of the model and its data."""
+    reason: str = ""
+    notes: tuple[str, ...] = ()
+    budget: dict[str, float] = field(default_factory=dict)
+    checks: tuple[dict[str, Any], ...] = ()
 
 
 @dataclass
@@ -217,6 +221,10 @@ class Run:
             int(fit.n_evaluations),
             path.relative_to(self.folder.draft).as_posix(),
             model,
+            fit.reason,
+            tuple(fit.notes),
+            dict(fit.budget),
+            tuple(check._asdict() for check in fit.checks),
         )
 
     def sensitivity(

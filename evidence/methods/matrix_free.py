@@ -253,7 +253,7 @@ def _next_term(top: Expansion, steps: NDArray) -> tuple[float, float]:
     shared = (products.sum(axis=1) - own) / (count - 1)
     cubics = (own + 2 * shared) / 6
     terms = quartics + cubics
-    # The two parts can cancel by chance, when the terms after them do not.
+    # The quartic and cubic parts can cancel by chance. Later terms are put at a tenth of either.
     later = 0.1 * min(abs(quartics.mean()), abs(cubics.mean()))
     return float(terms.mean()), float(np.hypot(terms.std(ddof=1) / np.sqrt(count), later))
 

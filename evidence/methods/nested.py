@@ -107,10 +107,10 @@ def by_nesting(
     check.notes.append("This is the tempered run's result: nested sampling ran out of time.")
     if monitor.expired:
         return check
-    # A loose target needs few live points, and a tight one gets more from the pilot's error.
     ceiling, usual = _highest_tilt(model, check), tempering.Settings.for_model(model)
     costly = Target(model).cost > _COSTLY
     live = min(usual.particles, max(128, 16 * model.dimension)) if costly else usual.particles
+    # The variance falls as one over the live points, so a pilot run shows how many are needed.
     pilot = _run(model, live, ceiling, [*seed, 2], monitor)
     needed = min(1.1 * (pilot.estimate.se / target_se) ** 2, 2 * MOST_WORK / pilot.meter.work)
     count = max(4, int(np.ceil(needed * live * model.dimension / _MOST_NUMBERS / 2)) * 2)

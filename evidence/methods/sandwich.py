@@ -27,8 +27,8 @@ from .matrix_free import KEPT_NUMBERS, LargeFit, laplace_at_peak, rival_of
 
 _WORK = 4e9  # passes over elements, for the draws and again for the annealing
 _FEWEST_DRAWS, _MOST_DRAWS, _FEWEST_RUNGS = 24, 100, 32
-_EASY_CLIMB = 3000  # nats, which the chains' own warm-up makes up
-# In the log of a scale, for a tight and a loose target. Its cost to log Z goes into the error.
+_EASY_CLIMB = 3000  # in log density: the chains' warm-up can rise this far by itself
+# A drift in the log of a scale that counts as none, for a tight target and for a loose one.
 _NEGLIGIBLE_DRIFT = 0.1, 0.2
 
 
@@ -42,7 +42,7 @@ def by_laplace_or_sandwich(
         return laplace
     found = _sandwich(fit, target_se, monitor)
     found.estimates = laplace.estimates | found.estimates
-    # Sampling answers Laplace's doubts about the shape, but not what it found to be missing.
+    # Sampling makes Laplace's checks of the shape needless, but not its sighting of another peak.
     if laplace.measurements.get("second climb"):
         found.measurements["second climb"] = True
     if laplace.estimate.se < np.inf:
@@ -68,8 +68,9 @@ def by_sandwich(
 
 def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
     dimension, hyper = fit.model.dimension, fit.hyper
-    # Trajectories for each group, at about fifteen steps each. A loose target goes with a posterior
-    # that mixes slowly, where one long chain beats several short ones.
+    # Only a slowly mixing posterior needs a target as loose as 0.01 for each unknown, and there one
+    # long chain beats several short ones. The work is counted in trajectories for each group of
+    # chains, at about fifteen gradients each.
     loose = target_se > 0.01 * dimension
     affordable = float(np.clip(_WORK / fit.work / 30 * (1 + 2 * loose), 100 * loose, 400))
     chains = 1 if loose else int(np.clip(affordable // 40, 1, 4))
@@ -79,8 +80,8 @@ def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
     # start that is already about that high is the safer one.
     near_enough = fit.top.value - fit.foot.value < max(dimension, _EASY_CLIMB)
     start = rebalanced(fit.foot, fit.blocks, fit.rng) if near_enough else fit.top
-    # A field that cannot be drawn from starts smoother than any draw. That would drag its scale far
-    # down, and the way back is slow, so the scale waits for it.
+    # A Markov field has no prior draw, so it starts smoother than is typical. Its scale would fall
+    # to match and be slow to recover, so the scale is held fixed for the first stages.
     waiting = 6 if len(hyper) and fit.model.terms(start.point[None]).correction.any() else 0
     stages = waiting, least, 10 - least
     groups = warmed_up(start, hyper, fit.blocks, chains, stages, fit.rng, monitor)
@@ -98,6 +99,7 @@ def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
         if not estimate.se > target_se or not more > 1.5 * rungs or monitor.expired:
             break
         rungs = int(more)
+    # Past EXACT_UP_TO the Metropolis test is relaxed, and leapfrog biases each unknown a little.
     inexact = dimension * groups[0].step ** 2 / 8 if dimension > EXACT_UP_TO else 0.0
     drift = _drift(fit, drawn)
     budget = Budget({"annealing": estimate.se, "relaxed Metropolis test": inexact, "drift": drift})
@@ -198,7 +200,7 @@ def _drift(fit: LargeFit, drawn: NDArray) -> float:
 
 
 def _as_scales(fit: LargeFit, drawn: NDArray) -> NDArray:
-    """The held coordinates, with the log of the value for a scale that has a floor.
+    """The scales' coordinates, with the log of the value for a scale that has a floor.
 
     Close to the floor, its coordinate can run a long way while the value hardly changes.
     """

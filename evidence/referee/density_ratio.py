@@ -131,7 +131,7 @@ def savage_dickey(
         usable = in_time(ratios)
     apart = estimates["separate fits"]
     if path := estimates.get("path"):
-        # Its weights cannot show how far the particles lag behind.
+        # The path's own error assumes perfect mixing, so its gap from the separate fits is added.
         estimates["path"] = Estimate(path.log_z, float(np.hypot(path.se, path.log_z - apart.log_z)))
     checks = separate.checks + _against_separate_fits(estimates, usable or [], each / 4)
     checks += judge({"time limit": measured(usable is None, unfinished="the ratio was found")})
@@ -150,7 +150,7 @@ def savage_dickey(
 
 
 def _against_separate_fits(found: dict[str, Estimate], usable: list[str], floor: float) -> Checks:
-    """Even an imprecise mean is seldom far too high, so its evidence for the null counts too."""
+    """An unbiased mean is seldom far too high, so even an imprecise one counts for the null."""
     apart, checks = found["separate fits"], Checks()
     for name, ratio in found.items():
         if name in usable or ratio.log_z < apart.log_z - 0.1:

@@ -143,10 +143,10 @@ class _Curve:
         graph, self.seed = model.frozen_graph(), seed
         name, mask = _elements(model, variable)
         self.graphs = [widened(graph, name, np.where(mask, x, 1.0)) for x in factors]
-        # A width widens as it grows. A pm.Data may be a precision, or a lower bound.
+        # The widest prior is fitted. For a pm.Data, such as a precision, either end may be it.
         self.ends = [len(factors) - 1] if name in graph.free else [0, len(factors) - 1]
         self.changed = [name] if name in graph.free else [*graph.free, *graph.prior_terms]
-        # Reweighting needs true draws with free labels, and data that the edit leaves alone.
+        # Reweighting fails if the edit changes the likelihood, a transform or a sorted component.
         sorted_labels = mask.ndim > 0 and fit.diagnostics.get("label_orders", 1) > 1
         in_likelihood = name not in graph.free and name in graph.data_in_likelihood()
         self.reweighs = not (sorted_labels or in_likelihood or name in graph.transforms)
@@ -210,7 +210,7 @@ class _Curve:
         variance = 1.5 * sum(part.var(axis=1) * part.shape[1] for part in parts)
         reliance = weights @ np.exp(sources - log_sum_exp(sources)).T
         se = np.sqrt(variance + reliance**2 @ errors**2 + self.masses[1] ** 2)
-        # The tail is judged among the draws that count, and is no danger where it is so light.
+        # A heavy Pareto tail is harmless while no draw holds 0.3% of the weight.
         tails = [
             pareto_shape(x) < 0.7 or w.max() < 3e-3
             for x, w in zip(log_weights, weights, strict=True)

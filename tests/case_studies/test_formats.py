@@ -26,6 +26,23 @@ def test_a_fit_of_each_format_opens(path):
     assert abs(draws.mean() - variance * y.sum()) < 4 * np.sqrt(2 * variance / draws.size)
 
 
+def test_a_fit_of_format_1_keeps_its_problems(tmp_path):
+    path = shutil.copyfile(RUN / "draws" / "shifted.nc", tmp_path / "fit.nc")
+    with h5netcdf.File(path, "a") as file:
+        summary = json.loads(file.attrs["bayeszoo"])
+        file.attrs["bayeszoo"] = json.dumps(summary | {"problems": ["One.", "Two."]})
+    load(path).save(tmp_path / "again.nc")
+    for fit in (load(path), load(tmp_path / "again.nc")):
+        assert fit.problems == ["One.", "Two."] and not fit.reliable
+        assert fit.budget == {"not itemised": summary["se"]}
+
+
+def test_a_fit_of_format_2_has_its_checks():
+    fit = load(SEALED)
+    assert "agreement" in [check.name for check in fit.checks] and fit.reliable
+    assert fit.budget.se == pytest.approx(fit.se) and "Tempering" in fit.reason
+
+
 def test_arviz_opens_a_sealed_fit():
     assert arviz.from_netcdf(SEALED)["posterior"].equals(load(SEALED).idata["posterior"])
 

@@ -93,6 +93,18 @@ def test_the_page_stands_alone_and_each_figure_and_table_is_a_file(finished):
         assert (finished.folder / name).stat().st_size > 0
 
 
+def test_the_diagnostics_show_the_checks_the_budget_and_the_reason(finished):
+    (record,) = finished.results["models"].values()
+    fit, tables = load(finished.folder / record["draws"]), finished.folder / "tables"
+    assert record["checks"] == [check._asdict() for check in fit.checks]
+    assert list(pd.read_csv(tables / "all-checks.csv")["check"]) == [x.name for x in fit.checks]
+    assert pd.read_csv(tables / "error-budgets.csv")["sampling"][0] == pytest.approx(
+        fit.budget["sampling"]
+    )
+    page = (finished.folder / "report.html").read_text(encoding="utf-8")
+    assert fit.reason in page and "distinct particles" in page
+
+
 def test_a_users_text_stays_text(finished):
     page = (finished.folder / "report.html").read_text()
     assert not any(tag in page for tag in ("<script>", "<b>", "<i>mean"))
