@@ -166,8 +166,11 @@ class _Kernel:
             return self.names[value]
         looped = [axis for axis, length in enumerate(frame) if length != 1]
         axes = tuple(k for k, axis in enumerate(looped) if self.shapes[value][axis] != 1)
-        array = self.operands.setdefault((value, axes, varies), f"x{len(self.operands)}")
-        return self._element(array, axes, varies)
+        if (key := (value, axes, varies)) not in self.operands:
+            array = self.operands[key] = f"x{len(self.operands)}"
+            # Read on one side of a choice, an element could keep the loop from being vectorised.
+            self.body.append(f"of_{array} = {self._element(array, axes, varies)}")
+        return f"of_{self.operands[key]}"
 
     def _add(self, step: Step, stored: bool) -> None:
         assert step.site is not None
