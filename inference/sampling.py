@@ -9,7 +9,15 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from .adapter import CompiledModel, audit, check_backend, compile_graph, examine, read_model
+from .adapter import (
+    CompiledModel,
+    audit,
+    check_backend,
+    compile_graph,
+    examine,
+    read_model,
+    require_fitting_arrays,
+)
 from .batch import checked
 from .draws import exact_chains, to_datatree
 from .errors import EvidenceError
@@ -53,6 +61,7 @@ def sample(
     if not graph.free:
         raise EvidenceError("The model has no free variable to sample.")
     if method == "nuts":
+        require_fitting_arrays(compiled)
         discrete = [name for name in graph.free if not compiled.is_continuous(name)]
         if discrete or not compiled.has_gradient:
             cause = f"'{discrete[0]}' is discrete" if discrete else "the model has no gradient"

@@ -1,6 +1,6 @@
 """The one place that knows PyMC's internals: a ``pm.Model`` in, functions of a batch out."""
 
-from .audit import audit
+from .audit import audit, require_fitting_arrays
 from .build import check_backend, compile_graph
 from .compiled import Block, CompiledModel, Terms
 from .examination import examine
@@ -22,5 +22,6 @@ __all__ = [
     "compile_graph",
     "examine",
     "read_model",
+    "require_fitting_arrays",
     "some_of",
 ]

@@ -3,12 +3,14 @@
 import numpy as np
 
 from ..errors import EvidenceError
+from ..monitor import expired
 from .build import compile_graph
 from .compiled import CompiledModel
 from .misfits import misfits_named
 
 # Below this share, whether the prior is renormalised without it changes no digit that we report.
 _NEGLIGIBLE_MASS = 1e-3
+_PIECE_WORK = 3e7  # passes over elements between looks at the clock
 _MAY_HAVE_ATOMS = ("MixtureRV", "_HurdleRV", "CustomSymbolicDistRV", "CensoredRV")
 
 
@@ -16,6 +18,12 @@ def audit(model: CompiledModel) -> int:
     """Raise ``EvidenceError`` for a faulty model. Returns the number of evaluations used."""
     with misfits_named(model.graph):
         return _audit(model)
+
+
+def require_fitting_arrays(model: CompiledModel) -> None:
+    """The part of the audit that concerns even a sampler that never leaves the posterior."""
+    with misfits_named(model.graph):
+        model.bound(model.structure.terms)
 
 
 def _audit(model: CompiledModel) -> int:
@@ -28,10 +36,16 @@ def _audit(model: CompiledModel) -> int:
     except ValueError as error:
         raise EvidenceError(_invalid_prior(model, error)) from error
     _refuse_atoms(model, points)
-    undefined = np.isnan(model.terms(points)).any(axis=0)
+    undefined, piece = np.zeros(count, bool), max(16, int(_PIECE_WORK / max(model.cost, 1)))
+    for start in range(0, count, piece):
+        if start and expired():
+            count = start
+            break
+        part = slice(start, start + piece)
+        undefined[part] = np.isnan(model.terms(points[part])).any(axis=0)
     if undefined.mean() > _NEGLIGIBLE_MASS:
         _refuse_real_faults(
-            model, points[undefined], [x[..., undefined] for x in marginalised], count
+            model, points[undefined], [x[..., undefined] for x in marginalised], len(points)
         )
     return count
 

@@ -18,6 +18,7 @@ from ..errors import EvidenceError
 from .compiled import CompiledModel
 from .distributions import charts
 from .graph import ModelGraph
+from .misfits import misfits_named
 from .structure import Sizes, Structure, depends
 from .summation import MOST_VALUES, Summed, finite_support
 from .template import fingerprint
@@ -105,7 +106,7 @@ _building = threading.RLock()
 
 def compile_graph(graph: ModelGraph, sum_out: SumOut = True) -> CompiledModel:
     """Compile a model. With ``sum_out``, discrete variables are summed out where they can be."""
-    with _building, warnings.catch_warnings():
+    with _building, warnings.catch_warnings(), misfits_named(graph):
         # PyMC has already given its warnings about transforms, when the model was written.
         warnings.simplefilter("ignore")
         try:

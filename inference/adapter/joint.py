@@ -26,6 +26,7 @@ from .build import compile_graph
 from .distributions import charts
 from .distributions.factors import Factors, factors_of, is_smooth
 from .graph import ModelGraph, replaced
+from .misfits import misfits_named
 from .structure import Structure, depends
 from .summation import finite_support
 
@@ -292,8 +293,10 @@ class Joint:
         fixed = {name: self._start(name, value, count) for name, value in (given or {}).items()}
         found, state, faults = np.zeros(count, bool), {}, {}
         for attempt in range(200):
-            drawn = self._near_prior(count, rng, moderate=attempt < 20 or attempt % 2 == 0) | fixed
-            terms = zip(self.uses, self._every_term(drawn), strict=True)
+            moderate = attempt < 20 or attempt % 2 == 0
+            with misfits_named(self.graph):
+                drawn = self._near_prior(count, rng, moderate) | fixed
+                terms = zip(self.uses, self._every_term(drawn), strict=True)
             faults = {term: ~np.isfinite(x).reshape(-1, count).all(axis=0) for term, x in terms}
             fresh = ~np.any(list(faults.values()), axis=0) & ~found
             state = {name: np.where(fresh, x, state.get(name, x)) for name, x in drawn.items()}

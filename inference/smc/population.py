@@ -256,6 +256,7 @@ def temper(
     labelled: bool = True,
 ) -> tuple[tempering.State, bool]:
     """The final state, and whether it was reached without being cut short."""
+    settings = settings.hurried(Target(model).cost) if monitor.expired else settings
     state, hurried = tempering.start(model, settings, seed, meter, labelled), False
     first = None
     while state.beta < 1:

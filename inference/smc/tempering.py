@@ -54,6 +54,13 @@ class Settings:
         most_moves = (40 + (80 if gradients else 2 * dimension)) * (1 + effort)
         return cls(particles, first_draws, 0.4 if effort else 0.55, most_moves, gradients)
 
+    def hurried(self, cost: float) -> "Settings":
+        """For a run that starts after the time is up, and need only give a rough number."""
+        most = 2 * max(8, int(TEMPERING.first_work / cost / 2))
+        return replace(
+            self, particles=min(self.particles, most), first_draws=min(self.first_draws, most)
+        )
+
 
 @dataclass(frozen=True)
 class State:

@@ -13,6 +13,7 @@ import pytest
 import xarray as xr
 from bayeszoo.declare import likelihood_term, observed_between, prior_constraint, shared_improper
 from bayeszoo.evidence import EvidenceError, compare, log_evidence, savage_dickey
+from bayeszoo.inference import gibbs, optimize, sample
 from bayeszoo.inference.adapter import read_model
 from bayeszoo.inference.adapter.pickling import pickled
 from checks import assert_right
@@ -235,16 +236,21 @@ MISFITS = {
     "product": lambda b: pm.Normal("y", pm.Data("x", np.ones((6, 2))) @ b, observed=Y),
     "prior": lambda b: pm.Normal("z", pm.Normal("y", b[np.arange(6) % 3 + 1]), observed=Y),
     "term": lambda b: likelihood_term("y", -((b - pm.Data("x", X)) ** 2)),
+    "summed": lambda b: pm.Normal(
+        "y", b[pm.Bernoulli("z", 0.5, shape=6)] * pm.Data("x", X[:5]), observed=Y
+    ),
+    "custom": lambda b: pm.CustomDist("y", b[0] * X[:5], logp=lambda y, m: -abs(y - m), observed=Y),
 }
 
 
 @pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
 @pytest.mark.parametrize("likelihood", MISFITS.values(), ids=MISFITS)
-def test_arrays_that_do_not_fit_together_are_named(likelihood):
+@pytest.mark.parametrize("fit", [log_evidence, sample, gibbs, optimize])
+def test_arrays_that_do_not_fit_together_are_named(likelihood, fit):
     with pm.Model() as model:
         likelihood(pm.Normal("b", shape=3))
     with pytest.raises(EvidenceError, match=r"'y(_unobserved)?' (have shape|do not fit)"):
-        log_evidence(model)
+        fit(model)
 
 
 def test_a_column_is_fine_where_it_is_counted_once():

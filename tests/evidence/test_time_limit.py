@@ -105,6 +105,15 @@ def test_a_call_stops_at_its_limit_and_says_so(clock, call):
         call(time_limit=0)
 
 
+def test_little_is_spent_on_a_dear_density_once_the_time_is_up(clock):
+    x = np.linspace(-1, 1, 30_000)
+    with pm.Model() as model:
+        mean = pm.math.exp(pm.Normal("b") * x)
+        pm.NegativeBinomial("y", mean, pm.Exponential("a"), observed=np.arange(30_000) % 4)
+    used, fit = spent(clock, lambda: log_evidence(model, time_limit=1, **SEED))
+    assert used < 200 and "more time" in fit.problems[0]
+
+
 @pytest.mark.parametrize("method", ["laplace", "bridge"])
 def test_a_large_model_stops_at_its_limit(clock, method):
     with pm.Model() as model:
