@@ -9,9 +9,12 @@ from .compiled import CompiledModel
 _WORK = 3e7  # for one batch of points, in passes over elements
 _WIDEST_AXES, _MOST_POINTS = 6, 500
 _MOST_NOISE = 0.1  # in log density, however loose the target
+# Numbers end at 1e308 and its reciprocal. If that cuts a posterior off, some of its draws need
+# numbers past the first of these, and nearly all need numbers past the second.
+_NEAR_THE_END, _HALF_WAY = 1e290, 1e150
 NOISE_REMEDY = (
-    "Huge numbers cancel in it, as in a difference of log-gammas. Write it in a form that does not "
-    "subtract them, or use priors that do not reach such values."
+    "Write it in logarithms, and so that no huge numbers cancel as in a difference of log-gammas, "
+    "or use priors that do not reach such values."
 )
 
 
@@ -36,34 +39,50 @@ def rounding_noise(model: CompiledModel, points: NDArray, tolerance: float) -> t
     calls = model.density_calls(points[[0, *ends][:count]])
     for function, inputs in calls:
         function.check(*inputs)
-    if (level := float(_noise(*calls[0]).max() / tolerance)) <= 1:
+    if (level := float(_error(*calls[0], _HALF_WAY).max() / tolerance)) <= 1:
         return level, ""
     spread = points[
         np.unique(np.linspace(0, len(points) - 1, min(10 * count, _MOST_POINTS), dtype=int))
     ]
-    parts = np.array_split(spread, -(-len(spread) // count))
-    noise = np.concatenate([_noise(*model.density_calls(part)[0]) for part in parts])
-    if (level := float(np.minimum(noise, 1).mean() / tolerance)) <= 1:
+    parts = [model.density_calls(x)[0] for x in np.array_split(spread, -(-len(spread) // count))]
+    noise, narrowed = (
+        np.concatenate([_error(*part, largest) for part in parts])
+        for largest in (np.inf, _NEAR_THE_END)
+    )
+    # Both runs are disturbed alike. One that strays over a bound of the model shows nothing.
+    cut_off = (noise < np.inf) & (narrowed > np.nan_to_num(noise) + tolerance)
+    noise = np.nan_to_num(noise, posinf=0)
+    if (level := float(np.minimum(noise, 1).mean() / tolerance)) > 1:
+        term, place = _source(model, spread[noise.argmax()], np.inf)
+        return level, (
+            f"The density of '{term}' is rounding noise at {(noise > tolerance).mean():.0%} of the "
+            f"points that hold the mass: its logarithm is uncertain by {noise.max():.1g}{place}."
+        )
+    if not cut_off.any():
         return level, ""
-    term, place = _source(model, spread[noise.argmax()])
-    return level, (
-        f"The density of '{term}' is rounding noise at {(noise > tolerance).mean():.0%} of the "
-        f"points that hold the mass: its logarithm is uncertain by {noise.max():.1g}{place}."
+    term, place = _source(model, spread[cut_off.argmax()], _NEAR_THE_END)
+    return 1 / tolerance, (
+        f"The density of '{term}' nearly underflows or overflows{place}, among the points that "
+        "hold the mass. Any mass beyond them is lost."
     )
 
 
-def _noise(function: CheckedFunction, inputs: list[NDArray]) -> NDArray:
-    return np.nan_to_num(abs(np.sum(function.rounding_errors(*inputs), axis=0)), posinf=0)
+def _error(function: CheckedFunction, inputs: list[NDArray], largest: float) -> NDArray:
+    errors = np.array(function.rounding_errors(*inputs, largest=largest))
+    # The terms' errors may cancel, as those of a stand-in and its correction do.
+    total = abs(np.nan_to_num(errors, posinf=0, neginf=0).sum(axis=0))
+    return np.where(np.isinf(errors).any(axis=0), np.inf, total)
 
 
-def _source(model: CompiledModel, point: NDArray) -> tuple[str, str]:
+def _source(model: CompiledModel, point: NDArray, largest: float) -> tuple[str, str]:
     """The noisiest term at a point, and the most extreme of the values that it depends on."""
     structure, graph = model.structure, model.graph
     values = model.values(np.tile(point, (4, 1)), None)
     given = [np.moveaxis(values[name], 0, -1) for name in structure.values]
     totals = simplify([density.sum() for density in structure.densities.values()])
     function = Program(list(structure.values.values()), totals).bind(model.data, given)
-    errors = np.nan_to_num(np.abs(function.rounding_errors(*given)), posinf=0)
+    errors = np.abs(function.rounding_errors(*given, largest=largest))
+    errors = np.nan_to_num(errors, posinf=None if largest < np.inf else 0)
     term = list(structure.densities)[errors.max(axis=1).argmax()]
     variable = (graph.free | graph.observed | graph.prior_terms | graph.likelihood_terms)[term]
     names = graph.free_ancestors([variable, *(variable.owner.inputs if variable.owner else ())])

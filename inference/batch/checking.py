@@ -144,8 +144,8 @@ class CheckedFunction:
                 )
                 raise MismatchError(self._fault)
 
-    def rounding_errors(self, *inputs: NDArray) -> list[NDArray]:
+    def rounding_errors(self, *inputs: NDArray, largest: float = np.inf) -> list[NDArray]:
         """Roughly the error of each output at each point, from the limits of 64-bit arithmetic."""
         self._evaluations += 2 * max((x.shape[-1] for x in inputs), default=1)
         with np.errstate(all="ignore"):
-            return rounding_errors(self._program, self._planned, inputs)
+            return rounding_errors(self._program, self._planned, inputs, largest)

@@ -24,7 +24,7 @@ from .rounding import disturbed
 _ABSOLUTE, _RELATIVE = 1e-6, 1e-11  # a difference below these needs no explanation
 _TRIALS, _MARGIN = 8, 16  # disturbed runs, and how many times their spread rounding may reach
 _LAST_DIGITS = 32  # units in the last place, to which a long sum adds one for each term
-_SMALLEST = 1e-307  # the kernels' exp gives zero below this
+_SMALLEST = np.exp(-707.0)  # the kernels' exp and softplus give zero below this
 # PyTensor would call these once for each element, though they take whole arrays.
 _TAKE_ARRAYS = ("Softplus", "TriGamma")
 
@@ -77,11 +77,13 @@ class Reference:
         if trial is None:
             values = self._run(self._varying, self._fixed | given)
         else:
-            disturb = partial(_disturbed, np.random.default_rng(trial), flush=trial % 2 == 1)
+            disturb = partial(_disturbed, np.random.default_rng(trial))
             # Data are exact, but to disturb a matrix stands for the rounding in its factorisation.
             roots = {x: disturb(y) if np.ndim(y) > 1 else y for x, y in self._data.items()}
             given = {x: disturb(y) for x, y in given.items()}
-            values = self._run([*self._constant, *self._varying], roots | given, disturb)
+            values = self._run(
+                [*self._constant, *self._varying], roots | given, disturb, trial % 2 == 1
+            )
         return [values[y] for y in program.outputs]
 
     @cached_property
@@ -89,11 +91,15 @@ class Reference:
         """The values that the data alone decide."""
         return self._run(self._constant, dict(self._data))
 
-    def _run(self, nodes: list[Any], values: dict[Any, Any], disturb: Any = None) -> dict[Any, Any]:
+    def _run(
+        self, nodes: list[Any], values: dict[Any, Any], disturb: Any = None, flush: bool = False
+    ) -> dict[Any, Any]:
         for node in nodes:
             inputs = [values[x] for x in node.inputs]
             for y, value in zip(node.outputs, self._perform(node, inputs), strict=True):
                 values[y] = declared(y, value)
+                if flush and scalar_name(node.op) in ("Exp", "Softplus"):
+                    values[y] = declared(y, np.where(abs(value) < _SMALLEST, 0, value))
                 if disturb:
                     _require_single_precision_range(node, inputs)
                     read = max((getattr(x, "size", 1) for x in inputs), default=1)
@@ -125,11 +131,10 @@ class Reference:
         return perform(node, inputs)
 
 
-def _disturbed(rng: np.random.Generator, x: Any, terms: float = 0, *, flush: bool) -> Any:
+def _disturbed(rng: np.random.Generator, x: Any, terms: float = 0) -> Any:
     if not isinstance(x, np.ndarray) or x.dtype.kind != "f":
         return x
-    x = disturbed(x, rng, _LAST_DIGITS + terms)
-    return np.where(abs(x) < _SMALLEST, 0, x).astype(x.dtype) if flush else x
+    return disturbed(x, rng, _LAST_DIGITS + terms)
 
 
 def _require_single_precision_range(node: Any, inputs: list[Any]) -> None:

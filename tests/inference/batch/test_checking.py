@@ -240,6 +240,27 @@ def test_noise_counts_by_the_share_of_the_mass_that_it_touches(share, noticed):
     assert bool(examine(model, points, 0.02)) == noticed
 
 
+def walled(kind, outlier):
+    """Written so that no logarithm can be taken inwards."""
+    y = np.append(np.random.default_rng(0).normal(size=3000), outlier)
+    with pm.Model() as model:
+        s = pm.LogNormal("s")
+        signs = {"underflow": -1, "overflow": 1}
+        bells = [pt.exp(signs[kind] * ((y - mean) / s) ** 2 / 2) for mean in (-0.1, 0.1)]
+        total = pt.maximum(0.5 * bells[0] + 0.5 * bells[1], 0)
+        pm.Potential("likelihood", -signs[kind] * pt.log(total) - pt.log(s))
+    return model
+
+
+@pytest.mark.filterwarnings("error:.*fast evaluator")
+@pytest.mark.parametrize("kind", ["underflow", "overflow"])
+@pytest.mark.parametrize(("outlier", "cut_off"), [(100, True), (35, False)])
+def test_a_posterior_that_is_cut_off_by_the_range_of_numbers_is_named(kind, outlier, cut_off):
+    fit = log_evidence(walled(kind, outlier), target_se=0.1, random_seed=2)
+    assert ("'likelihood' nearly underflows or overflows" in " ".join(fit.problems)) == cut_off
+    assert fit.reliable != cut_off
+
+
 def test_a_huge_log_density_is_not_noise():
     y = np.random.default_rng(0).normal(0, 1000, 200)
     with pm.Model() as model:
