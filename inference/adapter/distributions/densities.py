@@ -13,6 +13,7 @@ from pytensor.tensor.elemwise import Elemwise
 from ...batch.lowering import open_inner_graphs
 from ...errors import EvidenceError
 from ..graph import ModelGraph, replaced
+from .logarithms import complement, log_inwards, logistic_function
 from .recognition import stable_formula
 from .stable import stable_forms
 
@@ -27,9 +28,12 @@ def pointwise_densities(graph: ModelGraph, values: dict[str, Any]) -> dict[str, 
     variables = graph.free | graph.observed
     at = values | {name: y.copy() for name, y in graph.observations.items()}
     pairs = {variable: at[name] for name, variable in variables.items()}
+    # PyMC multiplies out the parameters, after which a link can no longer be recognised.
+    linked = _rewritten(list(pairs), logistic_function, complement)
     try:
         with stable_forms():
-            by_value = conditional_logp(pairs, warn_rvs=False) if pairs else {}
+            given = dict(zip(linked, pairs.values(), strict=True))
+            by_value = conditional_logp(given, warn_rvs=False) if pairs else {}
     except (NotImplementedError, RuntimeError) as error:
         raise EvidenceError(f"PyMC cannot derive this model's density: {error}") from error
     terms = graph.prior_terms | graph.likelihood_terms
@@ -37,14 +41,17 @@ def pointwise_densities(graph: ModelGraph, values: dict[str, Any]) -> dict[str, 
     out2in(stable_formula, ignore_newtrees=True).rewrite(placed)
     densities = {name: by_value[at[name]] for name in variables}
     densities |= dict(zip(terms, placed.outputs, strict=True))
-    return dict(zip(densities, _checks_as_nan(list(densities.values())), strict=True))
+    outputs = _checks_as_nan(list(densities.values()))
+    outputs = _rewritten(outputs, logistic_function, complement, log_inwards())
+    return dict(zip(densities, outputs, strict=True))
 
 
-def _rewritten(outputs: list[Any], rewriter: Any, opened: bool = False) -> list[Any]:
+def _rewritten(outputs: list[Any], *rewriters: Any, opened: bool = False) -> list[Any]:
     graph = FunctionGraph(outputs=outputs, clone=True, copy_inputs=False)
     if opened:
         open_inner_graphs(graph)
-    in2out(rewriter, ignore_newtrees=True).rewrite(graph)
+    for rewriter in rewriters:
+        in2out(rewriter, ignore_newtrees=True).rewrite(graph)
     return list(graph.outputs)
 
 
