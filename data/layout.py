@@ -15,16 +15,22 @@ from itertools import groupby, pairwise, takewhile
 
 from .cells import Kind, Stored, kind_of
 from .errors import InputError
+from .fixed_width import with_fields_parted
 
 WHITESPACE = " "
 _DELIMITERS = ("\t", ";", ",", "|", WHITESPACE)
 _LINES_TO_JUDGE_BY = 2000
 _COMMENT = re.compile(r"\s*(?:#(?!N/A|[A-Z/0]+[!?])|%|//|!)+:?")  # but not #DIV/0! and its kin
+_NUMBERED = re.compile(r"#\d+")  # a label, or the start of a comment
 _TRAILING_COMMENT = re.compile(r"(?<=\d)\s+#\s.*$")
 _RULE = re.compile(r"[-=_*+|:\s]*[-=_*]{3}[-=_*+|:\s]*")
 _NUMBERS_RUN_TOGETHER = re.compile(r"[-+\d.eE]*\d[-+\d.eE]*[,;|\s][-+\d.eE,;|\s]*")
+_TOUCHING = re.compile(r"(?:-?\d*\.\d+(?:[eEdD][-+]\d+)?(?=-|$)){2,}")
 _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 _BOUND = re.compile(r"[<>\u2264\u2265]=? ?[\d.,]+|[\d.,]+ ?[+*]")  # as for a censored value
+_SPOILED = re.compile(
+    r"#[A-Z/0]+[!?]|[-+]?inf(inity)?|[\uff10-\uff19\uff0e]+", re.IGNORECASE
+)  # yet no name
 _WELL_QUOTED = re.compile(r'(?:[^"]*+(?<![^,;|\s])"(?:[^"]|"")*+"(?![^,;|\s]))++[^"]*+')
 _DITTO = re.compile(r'[^"]*[,;|\s]"\s*')
 _UNIT = re.compile(r"[\[(].*[\])]|[nµumck]?m|[mkMGT]?(eV|Hz)|m?s|h|a\.?u\.?|cm\^?-1|1/cm|-|")
@@ -51,6 +57,8 @@ class Layout:
     skipped: int
     """How many rows above the table are neither comments nor its header."""
     footer: list[Row]
+    commented_out: tuple[int, ...] = ()
+    """The lines of comments that would otherwise be rows of the table."""
 
     @property
     def doubtful_footer(self) -> int | None:
@@ -62,22 +70,44 @@ class Layout:
         return row.line if terse and worded and not _is_total(row) else None
 
 
-def make_row(line: int, cells: list[str]) -> Row:
+def make_row(line: int, cells: list[str], *, may_be_label: bool = True) -> Row:
     """A row without its padding: spaces round cells, and empty cells at the end."""
     cells = [cell if isinstance(cell, Stored) else cell.strip() for cell in cells]
     while cells and not cells[-1]:
         cells.pop()
-    comment = _COMMENT.match(cells[0]) if cells else None
+    labelled = may_be_label and len(cells) > 1 and _NUMBERED.fullmatch(cells[0])
+    comment = _COMMENT.match(cells[0]) if cells and not labelled else None
     if comment:
         cells[0] = cells[0][comment.end() :].strip()
     return Row(line, tuple(cells), is_comment=comment is not None)
+
+
+def with_labels_settled(rows: list[Row]) -> list[Row]:
+    """ "#3" labels a row that fits a table whose first column is text. Else it starts a comment."""
+    body = [row for row in rows if row.cells and not row.is_comment]
+    numbered = {row.line: row for row in body if _NUMBERED.fullmatch(row.cells[0])}
+    if not numbered:
+        return rows
+    pattern = _Pattern.of(body)
+    own = [row for row in body if row.line not in numbered and pattern.is_data(row)]
+    by_text = 2 * sum(row.kinds[0] is Kind.NUMBER for row in own) <= len(own)
+
+    def is_comment(row: Row) -> bool:
+        return not by_text or (len(row.cells) > pattern.width and pattern.is_words(row))
+
+    return [
+        make_row(row.line, [*row.cells], may_be_label=False)
+        if row.line in numbered and is_comment(row)
+        else row
+        for row in rows
+    ]
 
 
 def split_rows(lines: list[str]) -> tuple[list[Row], str]:
     """Split each line at the delimiter that makes the best table, and say which that was."""
     numbered = [
         (number, _TRAILING_COMMENT.sub("", line))
-        for number, line in _records(lines)
+        for number, line in _records(with_fields_parted(lines))
         if line.strip() and not _RULE.fullmatch(line)
     ]
     sample = numbered[:: 1 + len(numbered) // _LINES_TO_JUDGE_BY]
@@ -155,7 +185,12 @@ class _Pattern:
 
     def is_words(self, row: Row) -> bool:
         words = Kind.TEXT in (kinds := self.kinds(row)) and Kind.NUMBER not in kinds
-        return words and not any(map(_BOUND.fullmatch, row.cells))
+        own = (row.cells[column] for column in self.numeric if column < len(row.cells))
+        return (
+            words
+            and not any(map(_BOUND.fullmatch, row.cells))
+            and not all(map(_SPOILED.fullmatch, own))
+        )
 
     def is_data(self, row: Row) -> bool:
         return self.kinds(row) == {Kind.NUMBER} and len(row.cells) >= self.width
@@ -217,6 +252,12 @@ def find_table(rows: list[Row], origin: str, *, spaced: bool = False) -> Layout:
     numeric, is_data = pattern.numeric, pattern.is_data
     if not numeric:
         return _table_of_words(body, pattern.width)
+    for row in body:
+        if spaced and len(row.cells) < pattern.width and any(map(_TOUCHING.fullmatch, row.cells)):
+            raise InputError(
+                f"{origin}, line {row.line}: the numbers in {' '.join(row.cells)[:40]!r} run "
+                "together. Put spaces between them, or write the file with wider fields."
+            )
     stretches = [list(group) for words, group in groupby(body, pattern.is_words) if not words]
     table = max(stretches, key=lambda stretch: sum(map(is_data, stretch)))
 
@@ -245,7 +286,14 @@ def find_table(rows: list[Row], origin: str, *, spaced: bool = False) -> Layout:
     if width == 1:
         table = _with_blank_cells(table, rows)
     header, other_header = [*headers, None, None][:2]
-    return Layout(header, other_header, table, width, max(len(before) - len(headers), 0), footer)
+    skipped, above = max(len(before) - len(headers), 0), before[-1].line if before else 0
+    near = range(above if headers else table[0].line, table[-1].line + 2)
+    hidden = [
+        x.line
+        for x in rows
+        if x.is_comment and x.line in near and len(x.cells) == width and is_data(x)
+    ]
+    return Layout(header, other_header, table, width, skipped, footer, tuple(hidden))
 
 
 def _with_blank_cells(column: list[Row], rows: list[Row]) -> list[Row]:

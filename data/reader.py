@@ -9,7 +9,16 @@ from pathlib import Path
 from .cells import DecimalMark, Kind, Stored
 from .errors import InputError
 from .jcamp import is_jcamp, read_jcamp
-from .layout import WHITESPACE, Layout, Row, find_table, make_row, split_rows, split_tables
+from .layout import (
+    WHITESPACE,
+    Layout,
+    Row,
+    find_table,
+    make_row,
+    split_rows,
+    split_tables,
+    with_labels_settled,
+)
 from .parts import Choice
 from .table import Table
 
@@ -39,7 +48,7 @@ def read_table(
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except csv.Error as error:
         raise InputError(f"{path.name} is not a table: {error}.") from error
-    parts, notes = split_tables(rows), ()
+    parts, notes = split_tables(with_labels_settled(rows)), ()
     layouts = [find_table(part, path.name, spaced=delimiter == WHITESPACE) for part in parts]
     _refuse_above(max(layout.width for layout in layouts), MAX_COLUMNS, "columns", path)
     if parts[1:]:
@@ -150,6 +159,10 @@ def _to_table(
         notes.append(f"Skipped what lies above line {layout.rows[0].line}, where the data start.")
     if layout.footer:
         notes.append(f"Skipped the text below the table, from line {layout.footer[0].line} on.")
+    if hidden := layout.commented_out:
+        notes.append(
+            f"Skipped rows that start as comments: {len(hidden)}, from line {hidden[0]} on."
+        )
     return Table(
         origin=origin,
         header=padded(layout.header),

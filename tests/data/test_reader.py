@@ -243,3 +243,46 @@ def test_one_table_in_two_files(data_file):
     frame = table.select(table.data_names, text=["type"]).frame
     assert frame.shape == (532, 8)
     assert set(frame["type"]) == {"Yes", "No"}
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", "\t", " "])
+@pytest.mark.parametrize("header", [[], ["unit,time"], ["#1 is the spare, 2 of them", "unit,time"]])
+@pytest.mark.parametrize("labels", ["A B #3 D", "#1 B C #4", "#1 #2 #3 #4"])
+def test_a_numbered_label_is_not_a_comment(table_of, labels, header, delimiter):
+    rows = [
+        (label, str(time)) for label, time in zip(labels.split(), (10, 20, 50, 35), strict=True)
+    ]
+    text = "\n".join([*header, *map(",".join, rows)]).replace(",", delimiter)
+    assert table_of(text).rows == rows
+
+
+@pytest.mark.parametrize("labels", ["1 2 #3 4", "A B #C D", "A B %C D"])
+def test_a_row_that_is_commented_out_is_skipped_with_a_note(table_of, labels):
+    rows = [f"{label},{time}" for label, time in zip(labels.split(), (10, 20, 50, 35), strict=True)]
+    table = table_of("\n".join(["unit,time", *rows]))
+    assert table.numbers("time") == [10, 20, 35] and "comments: 1, from line 4" in table.notes[0]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("order", [range(12), range(11, -1, -1), [1, 10, 2, 11, 3], range(7, 40)])
+def test_numbers_that_fill_their_fields_are_read(table_of, order, sign):
+    rows = [(i, round(sign * (111.1 * i + 1), 1)) for i in order]
+    lines = [f"{x:5.1f}{y:{7 if sign < 0 else 6}.1f}" for x, y in rows]
+    table = table_of("\n".join(["12.03.2024", *lines]))
+    assert [tuple(map(float, row)) for row in table.rows] == rows
+
+
+@pytest.mark.parametrize(
+    ("last", "cause"),
+    [("  9.0*******", r"line 10: '\*+'"), ("9.0-1000.9", "line 10: .* run together")],
+)
+def test_a_field_that_cannot_be_read_is_no_footer(table_of, last, cause):
+    lines = [f"{i:5.1f}{-111.1 * i:7.1f}" for i in range(9)]
+    with pytest.raises(InputError, match=cause):
+        table_of("\n".join([*lines, last])).select([1, 2])
+
+
+@pytest.mark.parametrize("cell", ["inf", "#DIV/0!", "\uff11\uff10"])
+def test_a_spoiled_first_row_is_no_second_header(table_of, cell):
+    with pytest.raises(InputError, match="line 2"):
+        table_of(f"unit,time\nA,{cell}\nB,20\nC,35\nD,12\n").numbers("time")
