@@ -209,19 +209,20 @@ def _split(points: NDArray, worth: float, depth: int) -> tuple[list[NDArray], fl
     sides = sides[fewest >= _smallest_leaf(points)]
     if not len(sides):
         return [points], 0.0
-    gains = _gain(white, sides) + _gain(white, ~sides)
+    gains = _gains(white, sides)
     side = sides[gains.argmax()]
-    if not gains.max() > FITTING.least_gain * count:
-        return [points], 0.0
 
     def overfit(rows: NDArray) -> float:
         independent = min(rows.sum() * worth, (rows & fresh).sum())
         return rows.sum() * dimension * (dimension + 3) / 2 / (independent - dimension - 2)
 
+    gain = gains.max() - overfit(side) - overfit(~side) + overfit(side | ~side)
+    # A cut that loses a little may still open the way to others that gain.
+    if not gain > FITTING.least_gain * count:
+        return [points], 0.0
     left, left_gain = _split(points[side], worth, depth - 1)
     right, right_gain = _split(points[~side], worth, depth - 1)
-    penalty = overfit(side) + overfit(~side) - overfit(side | ~side)
-    gain = gains.max() - penalty + left_gain + right_gain
+    gain += left_gain + right_gain
     return (left + right, gain) if gain > 0 else ([points], 0.0)
 
 
@@ -231,15 +232,14 @@ def _best_cuts(views: NDArray, least: int) -> NDArray:
     ordered = np.sort(np.ascontiguousarray(views.T), axis=1)
     sizes = np.arange(least, count - least + 1)
     sums, squares = np.cumsum(ordered, axis=1), np.cumsum(ordered**2, axis=1)
-    score = np.zeros((len(ordered), len(sizes)))
-    inside = slice(least - 1, count - least)
+    inside, score = slice(least - 1, count - least), 0.0
     for n, total, square in (
         (sizes, sums[:, inside], squares[:, inside]),
         (count - sizes, sums[:, -1:] - sums[:, inside], squares[:, -1:] - squares[:, inside]),
     ):
-        score += n * (
-            np.log(n / count) - 0.5 * np.log(np.abs(square / n - (total / n) ** 2) + 1e-12)
-        )
+        # Each side's variance over its squared share. In single precision the log is much faster.
+        spread = (np.abs(square - total * total / n) + 1e-12 * n) * (count**2 / n**3.0)
+        score = score - np.log(spread, dtype=np.float32) * n.astype(np.float32)
     best = np.argsort(-score.max(axis=1))[: FITTING.cuts_tried]
     cuts = views.T[best] <= ordered[best, sizes[score[best].argmax(axis=1)] - 1][:, None]
     # A bent ridge has no gap or step along any axis, so also try halving the longest one.
@@ -247,13 +247,15 @@ def _best_cuts(views: NDArray, least: int) -> NDArray:
     return cuts[(cuts.sum(axis=1) >= least) & (cuts.sum(axis=1) <= count - least)]
 
 
-def _gain(white: NDArray, sides: NDArray) -> NDArray:
-    """The log density gained by giving each side a Gaussian of its own."""
-    sizes, weights = sides.sum(axis=1), sides.astype(float)
+def _gains(white: NDArray, cuts: NDArray) -> NDArray:
+    """The log density that each cut gains by giving either side a Gaussian of its own."""
+    weights = np.vstack([cuts, ~cuts]).astype(float)
+    sizes = weights.sum(axis=1)
     means = weights @ white / sizes[:, None]
-    second = (white.T * weights[:, None, :]) @ white / sizes[:, None, None]
+    second = (np.ascontiguousarray(white.T) * weights[:, None, :]) @ white / sizes[:, None, None]
     covariance = second - means[:, :, None] * means[:, None, :] + 1e-12 * np.eye(white.shape[1])
-    return sizes * (np.log(sizes / len(white)) - 0.5 * np.linalg.slogdet(covariance)[1])
+    gains = sizes * (np.log(sizes / len(white)) - 0.5 * np.linalg.slogdet(covariance)[1])
+    return gains.reshape(2, -1).sum(axis=0)
 
 
 def _em_step(mixture: Mixture, points: NDArray, worth: float, movable: int) -> Mixture:

@@ -30,6 +30,7 @@ from .settings import MOVES
 # Near the rates that are optimal for a random walk, 0.23, and for a trajectory, 0.65.
 _ACCEPTANCE = {"local": 0.35, "differential": 0.25, "hamiltonian": 0.7}
 _LARGEST_SCALE = {"local": 1.0, "differential": 1.0, "hamiltonian": 1.2}
+_QUARTER_TURN = 1.5  # of a trajectory in a white Gaussian, which then has forgotten its start
 
 
 @dataclass(frozen=True)
@@ -137,9 +138,8 @@ def leapfrog(
     return end, force, 0.5 * (kinetic - squared_norms(momentum))
 
 
-def leapfrog_steps(step: float) -> int:
-    """Enough for a quarter turn of a white Gaussian, which forgets the start."""
-    return int(np.clip(np.ceil(1.5 / step), 1, MOVES.most_leapfrogs))
+def leapfrog_steps(step: float, duration: float = _QUARTER_TURN) -> int:
+    return int(np.clip(np.ceil(duration / step), 1, MOVES.most_leapfrogs))
 
 
 @dataclass
@@ -153,7 +153,7 @@ class Mover:
     tuning: Tuning
     gradients: bool
     rng: np.random.Generator
-    leapfrogs: int | None = None  # in a trajectory, where the usual quarter turn is too short
+    duration: float = _QUARTER_TURN  # of a trajectory
 
     def _costs(self) -> dict[str, float]:
         costs = dict.fromkeys(MOVES.without_gradients, 1.0)
@@ -259,7 +259,7 @@ class Mover:
             return self.target.gradient(at, self.level.beta)
 
         step, force = self.tuning.scales["hamiltonian"], forces(points)[1]
-        steps = self.leapfrogs or leapfrog_steps(step)
+        steps = leapfrog_steps(step, self.duration)
         end, _, lost = leapfrog(points, force, forces, guide.metric, step, steps, self.rng)
         return end, np.where(self.target.in_order(end.points), lost, -np.inf)
 

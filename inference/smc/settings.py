@@ -54,8 +54,6 @@ class _Tails:
     cap: float = log(300)  # so a tail with a thousandth of the mass gets most of the scouts
     growth: float = 1.3  # a mass that grows by less than this in a stage has been reached
     most_stages: int = 8  # a longer tail is left to the next search, which starts further out
-    most_leapfrogs: int = 48  # twice the usual, to follow a thin ridge round its bends
-    patience: float = 16  # one stage without growth is allowed for each so many leapfrogs
     draws: int = 8  # for each scout, to weigh the tail
     offers: int = 24  # draws for each chain, enough to fill a tail that the proposal now covers
 

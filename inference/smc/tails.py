@@ -72,9 +72,7 @@ def find_tail(mover: Mover, scouts: Particles, log_z: float, negligible: float) 
         terms = np.nan_to_num(np.exp(options.log_density - log_z - own) * farness(weights))[count:]
         enough = max(TAILS.growth * max(tail.mass - tail.se for tail in found), negligible)
         found.append(Tail(mixture, float(terms.mean()), float(terms.std() / np.sqrt(len(terms)))))
-        # The longer a ridge is for its width, the more stages pass before the scouts get anywhere.
-        patient = len(found) - 1 <= (mover.leapfrogs or 0) // TAILS.patience
-        if (found[-1].mass < enough and not patient) or len(found) > TAILS.most_stages or expired():
+        if found[-1].mass < enough or len(found) > TAILS.most_stages or expired():
             return max(found[-2:], key=lambda tail: tail.mass - tail.se)
         scouts = best_of(options, umbrella.lifted(options, weights) - own, count, rng)
 
@@ -84,12 +82,16 @@ def _moved(mover: Mover, scouts: Particles, mixture: Mixture) -> tuple[Particles
     metric = fit_metric(mover.target, scouts.points, 1.0, mover.gradients)
     mover.guides = [Guide(scouts.points, metric, mixture, mixture)] * 2
     # A trajectory as long as the scouts are spread follows a thin ridge round its bends.
-    extent = metric.whiten(scouts.points - metric.mean).std(axis=0).max()
+    extent = np.nan_to_num(metric.whiten(scouts.points - metric.mean).std(axis=0).max())
     states = []
     for _ in range(2):
-        for name in ("local", "differential", "hamiltonian")[: 2 + mover.gradients]:
-            steps = extent / mover.tuning.scales["hamiltonian"]
-            mover.leapfrogs = int(np.clip(np.nan_to_num(steps), 2, TAILS.most_leapfrogs))
+        for name in ("local", "differential"):
             scouts = mover.move(scouts, name)[0]
+        if mover.gradients:
+            # The gradient lacks the push, and no shorter step would mend that. So the step size is
+            # tuned on the posterior alone, and the push has a Metropolis test of its own.
+            ends = replace(mover, level=Level(), duration=extent).move(scouts, "hamiltonian")[0]
+            old, new = (mover.level.log_density(x) - x.log_density for x in (scouts, ends))
+            scouts = scouts.updated(old - new < mover.rng.standard_exponential(len(ends)), ends)
         states.append(scouts.points)
     return scouts, states
