@@ -16,12 +16,11 @@ from ...inference.adapter import CompiledModel
 from ...inference.batch import in_parallel
 from ...inference.large.ascent import preconditioned_lbfgs, rebalanced
 from ...inference.large.curvature import Expansion
-from ...inference.large.hamiltonian import EXACT_UP_TO, Chains, restarted, warmed_up
+from ...inference.large.hamiltonian import EXACT_UP_TO, both_ways, warmed_up
 from ...inference.monitor import Monitor, stream
 from ...inference.smc.moves import leapfrog_steps
 from ..checks import Measurements, judge, measured
 from ..result import Budget, Estimate, Finding
-from .annealing import ladder_of
 from .bridge import bridge
 from .matrix_free import KEPT_NUMBERS, LargeFit, laplace_at_peak, rival_of
 
@@ -93,7 +92,7 @@ def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
     rungs, most = _FEWEST_RUNGS, 30 * affordable / (2 * chains * leapfrog_steps(groups[0].step))
     while True:
         monitor.report("Annealing", min(1.0, rungs / most))
-        lower, upper = _cross(groups, rungs, monitor)
+        lower, upper = both_ways(groups, rungs, monitor)
         estimate = _between(lower, upper)
         more = min(1.5 * rungs * estimate.se / target_se, most)
         if not estimate.se > target_se or not more > 1.5 * rungs or monitor.expired:
@@ -153,27 +152,6 @@ def _reaches_towards(drawn: NDArray, start: NDArray, end: NDArray) -> bool:
     """Whether some draw has gone half of the way, with each axis in units of the draws' spread."""
     way = (end - start) / (drawn.var(axis=(0, 1)) + 1e-300)
     return bool((drawn @ way).max() > (start + end) @ way / 2)
-
-
-def _cross(groups: list[Chains], rungs: int, monitor: Monitor) -> tuple[NDArray, NDArray]:
-    """The estimates of log Z from chains that go in to the posterior, and out from it."""
-    betas, metric = ladder_of(rungs), groups[0].metric
-    volume = metric.log_volume + len(metric.scale) / 2 * np.log(2 * np.pi)
-
-    def cross(job: tuple[Chains, NDArray]) -> NDArray:
-        chains, ladder = job
-        widths = np.abs(np.diff(ladder))
-        total = volume + widths[0] * chains.excess
-        for beta, width in zip(ladder[1:-1], widths[1:], strict=True):
-            if not monitor.expired:
-                chains.move(beta)
-            total += width * chains.excess
-        return np.nan_to_num(total, nan=-np.inf, neginf=-np.inf)
-
-    jobs = [(restarted(x), betas) for x in groups]
-    jobs += [(replace(x, white=x.white.copy()), betas[::-1]) for x in groups]
-    lower, upper = np.split(np.concatenate(in_parallel(cross, jobs)), 2)
-    return lower, upper
 
 
 def _between(lower: NDArray, upper: NDArray) -> Estimate:

@@ -1,12 +1,12 @@
-"""Preconditioned Hamiltonian Monte Carlo for many unknowns (Neal 2011).
+"""Preconditioned Hamiltonian Monte Carlo for many unknowns (Neal 2011), and annealing with it.
 
-The chains move in the coordinates that the preconditioner whitens. They can also be held part of
-the way between the white Gaussian there (beta = 0) and the posterior (beta = 1).
+The chains move in the coordinates that a metric whitens. They can also cross between the white
+Gaussian there (beta = 0) and the posterior (beta = 1), through geometric mixtures (Neal 2001).
 
 The energy error of a trajectory is a sum over coordinates, so an exact Metropolis test would force
 ever smaller steps on a larger model, though each coordinate is as accurate as before. Past 5,000
-unknowns the test is therefore on the error for each 5,000. Variances are then off by about a
-quarter of the square of the step, which is typically below one per cent.
+unknowns, ``warmed_up`` therefore tests the error for each 5,000. Variances are then off by about
+a quarter of the square of the step, which is typically below one per cent.
 """
 
 from collections.abc import Sequence
@@ -27,7 +27,18 @@ from .curvature import Expansion
 from .preconditioner import Preconditioner, in_batches, matched
 
 EXACT_UP_TO = 5000
-_STAGE = 12  # trajectories between changes of the preconditioner
+
+
+@dataclass(frozen=True)
+class _WarmUp:
+    acceptance: float = 0.8  # above the optimum, since annealing needs one step for every beta
+    first_step: float = 0.1  # small, since a rejected trajectory teaches the metric nothing
+    largest_step: float = 0.8  # two of these make a quarter turn
+    stage: int = 12  # trajectories between changes of the preconditioner
+    drift: float = 2.5  # standard errors, within which a scale has stopped moving
+
+
+WARM_UP = _WarmUp()
 
 
 @dataclass
@@ -36,10 +47,11 @@ class Chains:
 
     objective: Objective
     origin: NDArray
-    metric: Preconditioner
+    metric: Preconditioner | Gaussian
     white: NDArray
     step: float
     rng: np.random.Generator
+    leniency: float = 1.0  # divides the energy error
 
     def __post_init__(self) -> None:
         _, self.excess, self.push = self._measure(self.white)
@@ -67,21 +79,33 @@ class Chains:
         end, _, lost = leapfrog(self.white, force, forces, unit, self.step, steps, self.rng)
         change = (squared_norms(self.white) - squared_norms(end[0])) / 2 + lost
         change += beta * (end[1] - self.excess)
-        change /= max(1.0, len(self.origin) / EXACT_UP_TO)
-        chance = np.nan_to_num(np.exp(np.minimum(change, 0)))
+        chance = np.nan_to_num(np.exp(np.minimum(change / self.leniency, 0)))
         accepted = self.rng.random(len(chance)) < chance
         for old, new in zip((self.white, self.excess, self.push), end, strict=True):
             old[accepted] = new[accepted]
         return float(chance.mean())
 
+    def cross(self, rungs: int, monitor: Monitor, inward: bool) -> NDArray:
+        """Anneal in to the posterior or out from it, and return each chain's estimate of log Z."""
+        # The rungs crowd at both ends, where one density's tails first meet the other's.
+        betas = np.sin(np.linspace(0, np.pi / 2, rungs + 2))[:: 1 if inward else -1] ** 2
+        widths = np.abs(np.diff(betas))
+        total = self.metric.log_volume + len(self.origin) / 2 * np.log(2 * np.pi)
+        total += widths[0] * self.excess
+        for beta, width in zip(betas[1:-1], widths[1:], strict=True):
+            if not monitor.expired:
+                self.move(beta)
+            total += width * self.excess
+        return np.nan_to_num(total, nan=-np.inf, neginf=-np.inf)
+
     def run(self, count: int, monitor: Monitor, tune: bool = False, every: int = 1) -> NDArray:
         """The points after each ``every`` trajectories, as (chain, draw, coordinate)."""
         kept = []
         for done in range(count * every):
-            acceptance = 0.8 if monitor.expired else self.move()
+            acceptance = WARM_UP.acceptance if monitor.expired else self.move()
             if tune:
-                gain = 1 / np.sqrt(1 + done / 2)
-                self.step = min(0.8, self.step * adapted(1.0, acceptance, 0.8) ** gain)
+                factor = adapted(1.0, acceptance, WARM_UP.acceptance) ** (1 / np.sqrt(1 + done / 2))
+                self.step = min(WARM_UP.largest_step, self.step * factor)
             if (done + 1) % every == 0:
                 kept.append(self.points)
         return np.stack(kept, axis=1)
@@ -98,15 +122,15 @@ def warmed_up(
 ) -> list[Chains]:
     """Two groups of ``chains`` each, centred on the posterior.
 
-    ``here`` is a maximum with the ``slow`` coordinates held. ``stages`` counts those in which they
-    still wait, those that follow in any case, and those that may follow while they drift.
+    ``here`` is a maximum with the ``slow`` coordinates fixed. ``stages`` has three counts: stages
+    in which those stay fixed, stages that always follow, and the most to add while they drift.
     """
     objective, dimension = here.objective, len(here.point)
     metric = Preconditioner(
         np.where(here.metric.moving, here.metric.scale, dimension**-0.5), here.metric.spectra
     )
     white = 0.5 * rng.standard_normal((2 * chains, dimension)) * here.metric.moving
-    points, step = here.point + metric.colour(white), 0.1
+    points, step = here.point + metric.colour(white), WARM_UP.first_step
     # Where the density has walls, a start that runs into them would never come back.
     for _ in range(8):
         far = ~(objective(points)[0] > here.value - 2 * dimension)
@@ -115,11 +139,12 @@ def warmed_up(
         points[far] = (points[far] + 3 * here.point) / 4
     metric = rebalanced(Expansion.at(objective, points[0], metric), blocks, rng).metric
     origin, settled, track, recent = here.point, False, [], []
+    leniency = max(1.0, dimension / EXACT_UP_TO)
 
     def grouped() -> list[Chains]:
         starts = np.split(metric.whiten(points - origin), 2)
         pairs = zip(starts, rng.spawn(2), strict=True)
-        return [Chains(objective, origin, metric, start, step, own) for start, own in pairs]
+        return [Chains(objective, origin, metric, x, step, own, leniency) for x, own in pairs]
 
     waiting, least, most = np.cumsum(stages)
     for stage in range(most):
@@ -128,13 +153,13 @@ def warmed_up(
             pooled = np.hstack(recent).reshape(-1, dimension)
             scores = np.vstack(in_batches(lambda rows: objective(rows)[1], pooled))
             metric = matched(pooled, scores, metric, blocks)
-            # A scale that has hardly moved must not be taken for one that has no room to.
+            # A slow coordinate's draws understate its width, of which its gradient gives a bound.
             room = np.nan_to_num(1 / scores[:, slow].std(axis=0), posinf=0)
             metric.scale[slow] = np.maximum(metric.scale[slow], np.minimum(room, 1.0))
         if stage < waiting:
             metric.scale[slow] = 1e-3 / np.sqrt(dimension)
         groups = grouped()
-        drawn = np.vstack(in_parallel(lambda x: x.run(_STAGE, monitor, tune=True), groups))
+        drawn = np.vstack(in_parallel(lambda x: x.run(WARM_UP.stage, monitor, tune=True), groups))
         step = float(np.sqrt(groups[0].step * groups[1].step))
         points, origin = drawn[:, -1].copy(), drawn.mean(axis=(0, 1))
         # Early draws are still on their way, and those of a very large model fill the memory.
@@ -143,14 +168,22 @@ def warmed_up(
         track.append(points[:, slow])
         if len(track) > 2:
             moved = track[-1] - track[-3]
-            chance = 2.5 * moved.std(axis=0, ddof=1) / np.sqrt(len(moved))
+            chance = WARM_UP.drift * moved.std(axis=0, ddof=1) / np.sqrt(len(moved))
             settled = bool((np.abs(moved.mean(axis=0)) < np.maximum(chance, 0.02)).all())
         if (settled and stage + 1 >= least) or monitor.expired:
             break
     return grouped()
 
 
-def restarted(chains: Chains) -> Chains:
-    """As many chains, drawn from the white Gaussian."""
-    white = chains.rng.standard_normal(chains.white.shape)
-    return replace(chains, white=white, rng=chains.rng.spawn(1)[0])
+def both_ways(groups: list[Chains], rungs: int, monitor: Monitor) -> tuple[NDArray, NDArray]:
+    """Estimates of log Z from new chains that anneal in, and from copies of these going out."""
+    fresh = [x.rng.standard_normal(x.white.shape) for x in groups]
+    jobs = [(x, z, x.rng.spawn(1)[0], True) for x, z in zip(groups, fresh, strict=True)]
+    jobs += [(x, x.white.copy(), x.rng, False) for x in groups]
+
+    def cross(job: tuple[Chains, NDArray, np.random.Generator, bool]) -> NDArray:
+        chains, white, rng, inward = job
+        return replace(chains, white=white, rng=rng).cross(rungs, monitor, inward)
+
+    inward, outward = np.split(np.concatenate(in_parallel(cross, jobs)), 2)
+    return inward, outward
