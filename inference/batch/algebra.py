@@ -64,12 +64,14 @@ class Gram(BatchOp):
 
 
 def cholesky(x: NDArray) -> NDArray:
-    """The lower factor of each matrix, a column at a time. NaN where there is none."""
-    lower = np.zeros(x.shape)
-    for j in range(x.shape[-2]):
-        done = np.einsum("...ikb,...kb->...ib", lower[..., j:, :j, :], lower[..., j, :j, :])
-        column = x[..., j:, j, :] - done
-        lower[..., j:, j, :] = column / np.sqrt(column[..., :1, :])
+    """The lower factor of each matrix. NaN where there is none."""
+    from .matrix_kernels import factorise
+
+    lower = np.ascontiguousarray(
+        np.where(np.tri(x.shape[-2], dtype=bool)[..., None], x, 0.0), float
+    )
+    for index in np.ndindex(x.shape[:-3]):
+        factorise(lower[index])
     return _nan_where(np.isnan(lower[..., -1:, -1:, :]), lower)
 
 

@@ -31,23 +31,29 @@ def gram(rows: NDArray) -> NDArray:
 
 
 @_compiled
+def factorise(x: NDArray) -> None:
+    """Turn each lower triangle into its Cholesky factor L, and each extra row r into L^-1 r."""
+    rows, size, count = x.shape
+    for i in range(rows):
+        for j in range(min(i + 1, size)):
+            entry = x[i, j]
+            for k in range(j):
+                for b in range(count):
+                    entry[b] -= x[i, k, b] * x[j, k, b]
+            for b in range(count):
+                entry[b] = np.sqrt(entry[b]) if i == j else entry[b] / x[j, j, b]
+
+
+@_compiled
 def reordered_root(matrix: NDArray, right: NDArray, order: NDArray) -> tuple[NDArray, NDArray]:
     """With each point's axes in its ``order``: the Cholesky factor L, and L^-1 ``right``."""
     size, count = right.shape
-    root, solved = np.zeros((size, size, count)), np.empty((size, count))
+    both = np.zeros((size + 1, size, count))
     for i in range(size):
         for j in range(i + 1):
-            entry = root[i, j]
             for b in range(count):
-                entry[b] = matrix[order[i, b], order[j, b], b]
-            for k in range(j):
-                for b in range(count):
-                    entry[b] -= root[i, k, b] * root[j, k, b]
-            for b in range(count):
-                entry[b] = np.sqrt(entry[b]) if i == j else entry[b] / root[j, j, b]
+                both[i, j, b] = matrix[order[i, b], order[j, b], b]
         for b in range(count):
-            rest = right[order[i, b], b]
-            for k in range(i):
-                rest -= root[i, k, b] * solved[k, b]
-            solved[i, b] = rest / root[i, i, b]
-    return root, solved
+            both[size, i, b] = right[order[i, b], b]
+    factorise(both)
+    return both[:size], both[size]

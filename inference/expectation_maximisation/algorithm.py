@@ -4,8 +4,7 @@ The E step forms Q, the complete-data log density averaged over the latent varia
 and the current parameters. Up to a constant, Q lies below the log likelihood and touches it at
 those parameters, so the M step, which maximises Q, cannot lower the likelihood.
 
-``em_expectation`` has the E steps, ``em_objective`` the Q function, ``em_iteration`` the loop and
-its acceleration, and ``em_errors`` the standard errors.
+``expectation.py`` has the E steps, ``objective.py`` the Q function, and ``iteration.py`` the loop.
 """
 
 from collections.abc import Mapping, Sequence

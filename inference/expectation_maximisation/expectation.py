@@ -21,9 +21,7 @@ from ..gibbs_sampling.rounding import often_rounded
 from ..gibbs_sampling.sampler import Gibbs
 from ..structure.blanket import Blanket, Group, unflattened, zero_density_for_nan
 from ..structure.quadrature import LogDensity, Rule, integrate, misses_a_peak, sum_integers
-
-_MOST_COMBINATIONS = 4096
-_SETTLING_SWEEPS = 50
+from .settings import EM
 
 
 @dataclass(frozen=True)
@@ -185,7 +183,7 @@ class Simulated(LatentBlock):
         held = {
             n: np.repeat(x, self.chains, axis=-1) for n, x in state.items() if n not in self.names
         }
-        settling = 2 if self._state else _SETTLING_SWEEPS
+        settling = 2 if self._state else EM.settling_sweeps
         if not self._state:
             starts = {name: x[..., 0] for name, x in held.items()}
             self._state = self.joint.valid_states(self.chains, self._rng, starts)
@@ -227,7 +225,7 @@ def _exact_blocks(joint: Joint, names: list[str], probes: State) -> Iterator[Lat
             yield block
     choices = [b.choices for b in blankets if b.choices is not None for _ in range(b.size)]
     finite = all(blanket.choices is not None for blanket in blankets)
-    if finite and sum(math.log(len(x)) for x in choices) <= math.log(_MOST_COMBINATIONS):
+    if finite and sum(math.log(len(x)) for x in choices) <= math.log(EM.most_combinations):
         yield Combinations(blankets, choices)
 
 

@@ -17,9 +17,7 @@ from scipy import special
 from ..monitor import Monitor
 from ..optimisation import newton
 from .objective import Expectation, Incomplete
-
-_RESOLUTION = 1e-12  # a standard error below this share of its estimate is only rounding
-_SWEEPS = (1, 4, 32)  # of each Monte Carlo chain in an E step, as the estimate settles
+from .settings import EM
 
 
 class StepError(Exception):
@@ -67,7 +65,7 @@ class Iteration:
         top, information, reached = newton.newton(
             lambda x: model.q(x, given), given.point, self._information, model.bounded
         )
-        resolved = (newton.scale_of(information) > _RESOLUTION * np.abs(top)).all()
+        resolved = (newton.scale_of(information) > EM.resolution * np.abs(top)).all()
         if reached and resolved:
             self._information = information
             return top
@@ -109,8 +107,8 @@ class Iteration:
             landed = None
         if landed is None or landed.objective < two.objective - 1e-14 * abs(two.objective):
             self._information = information
-            return two, max(2.0, reach / 4)
-        return landed, reach * 4 if stride == reach else reach
+            return two, max(2.0, reach / EM.leap)
+        return landed, reach * EM.leap if stride == reach else reach
 
     def run(self, start: NDArray, accelerate: bool, iterations: int, tolerance: float) -> Path:
         self._information, path = None, Path(self.model.expect(start))
@@ -136,7 +134,7 @@ class Iteration:
         return path
 
     def _iterate(self, path: Path, accelerate: bool, iterations: int, tolerance: float) -> bool:
-        reach = 4.0
+        reach = EM.leap
         for iteration in range(iterations):
             start = path.last
             following = self.step(start)
@@ -150,13 +148,13 @@ class Iteration:
         return False
 
     def _simulate(self, path: Path, iterations: int) -> bool:
-        model, stages, offset = self.model, list(_SWEEPS), 0.0
+        model, stages, offset = self.model, list(EM.sweeps), 0.0
         block = model.simulated_nodes(path.last)[0]
         for iteration in range(iterations):
             start = path.last
             gradient, noise = model.q(start.point, start)[1], scatter(model, start).of_mean
             statistic = np.sum(gradient**2 / (np.diag(noise) + 1e-12 / self._scale_or_one() ** 2))
-            if iteration and statistic < special.chdtri(len(gradient), 0.1):
+            if iteration and statistic < special.chdtri(len(gradient), EM.significance):
                 stages.pop(0)
                 if not stages:
                     return True

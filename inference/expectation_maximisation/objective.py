@@ -14,11 +14,10 @@ from numpy.typing import NDArray
 
 from ..adapter import Function, Joint, ModelGraph, State, some_of
 from ..errors import EvidenceError
-from ..gibbs_sampling.sampler import PROBES
+from ..gibbs_sampling.settings import GIBBS
 from ..structure.blanket import unflattened
 from .expectation import Complete, LatentBlock, Nodes, Simulated, blocks_of
-
-_MOST_PARAMETERS = 500
+from .settings import EM
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ class Incomplete:
         used |= {name for other in used & {*others} for name in joint.to_free(other).names}
         self.parameters = [name for name in others if with_prior or name in used]
         self._refuse_misfits(hidden, seen)
-        self.probes = joint.valid_states(PROBES, np.random.default_rng(0))
+        self.probes = joint.valid_states(GIBBS.probes, np.random.default_rng(0))
         self._rest = some_of(self.probes, [0])
         self.blocks = blocks_of(joint, self.latent, self.probes, rng, exact)
         self.simulated = next((x for x in self.blocks if isinstance(x, Simulated)), None)
@@ -94,9 +93,9 @@ class Incomplete:
         ]
         """The parameter that each coordinate of a point belongs to."""
         self.bounded = np.array([joint.is_bounded(name) for name in self.owners])
-        if len(self.owners) > _MOST_PARAMETERS:
+        if len(self.owners) > EM.most_parameters:
             raise EvidenceError(
-                f"EM takes at most {_MOST_PARAMETERS} parameters, and this model has "
+                f"EM takes at most {EM.most_parameters} parameters, and this model has "
                 f"{len(self.owners)}. Should one of {self.parameters} be in latent=?"
             )
         self._sums: dict[LatentBlock, Function] = {}

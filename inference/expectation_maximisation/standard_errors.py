@@ -16,10 +16,7 @@ from scipy import linalg
 from ..optimisation import newton
 from .iteration import Iteration, Path, StepError, scatter
 from .objective import Expectation, Incomplete
-
-_LEAST_INFORMATION = 1e-6  # as a share of the complete information, below which there is none
-_FARTHEST = 0.01  # from the maximum, in standard errors, at which a run counts as converged
-_EDGE = 50.0  # a standard error this large on a logarithmic scale means an estimate at a bound
+from .settings import EM
 
 
 def errors_of(iteration: Iteration, path: Path) -> dict[str, Any]:
@@ -44,7 +41,7 @@ def errors_of(iteration: Iteration, path: Path) -> dict[str, Any]:
             replace(last, point=last.point + step),
             path.log_likelihoods[-1] - last.log_likelihood + float(step @ gradient) / 2,
         )
-    elif gradient @ covariance @ gradient > _FARTHEST**2:
+    elif gradient @ covariance @ gradient > EM.farthest**2:
         raise StepError("EM stopped short of the maximum. Lower tolerance, or use acceleration.")
     steps = 1e-3 * np.minimum(newton.scale_of(complete), np.where(model.bounded, 0.1, np.inf))
     ahead, behind = (
@@ -95,7 +92,7 @@ def _covariance(model: Incomplete, observed: NDArray, complete: NDArray) -> tupl
     shares, directions = np.linalg.eigh(complete * units)
     if shares[0] > 1e-9:
         shares, directions = linalg.eigh(observed * units, complete * units)
-    if shares[0] < _LEAST_INFORMATION:
+    if shares[0] < EM.least_information:
         flattest = model.owners[np.abs(directions[:, 0]).argmax()]
         raise StepError(
             f"EM stopped where the likelihood has no peak along '{flattest}'. "
@@ -104,7 +101,7 @@ def _covariance(model: Incomplete, observed: NDArray, complete: NDArray) -> tupl
         )
     covariance = _inverse(observed)
     widths = np.sqrt(np.diag(covariance)) * model.bounded
-    if widths.max() > _EDGE:
+    if widths.max() > EM.edge:
         raise StepError(
             f"The likelihood is greatest with '{model.owners[widths.argmax()]}' at the edge of its "
             "range, where it has no standard error. Simplify the model, or use objective='map'."

@@ -20,11 +20,11 @@ from scipy import special
 from ..adapter import Joint, State
 from ..structure.blanket import unflattened
 from .rounding import TINY, can_censor, censored
+from .settings import GIBBS
 from .updates import Update
 from .wording import formulas
 
 _FAR = 2.0**64  # a linear function's slope, measured over this distance, loses no digit
-_MOST_DENSE, _MOST_DESIGN = 2000, 3e7
 _POSITIVE = ("gamma", "invgamma", "exponential", "halfnormal", "half_flat", "weibull")
 _GAUSSIAN = ("normal", "multivariate_normal", "flat")
 
@@ -315,7 +315,7 @@ def conjugate_candidates(joint: Joint, names: Sequence[str], probes: State) -> I
         size, outputs = sum(map(joint.size, names)), factors[0](probes)
         rows = sum(math.prod(x.shape[:-1]) for x in outputs)
         has_residuals = len(outputs) > 2 * factors[1] + factors[2]
-        if has_residuals and 1 < size <= _MOST_DENSE and size * rows <= _MOST_DESIGN:
+        if has_residuals and 1 < size <= GIBBS.most_dense and size * rows <= GIBBS.most_design:
             yield JointNormal(joint, names)
     elif len(names) > 1:
         return

@@ -23,12 +23,8 @@ from ..monitor import Monitor, RandomSeed, monitored, seed_of, stream
 from ..structure.blanket import Blanket
 from .conjugate import conjugate_candidates
 from .rounding import often_rounded
+from .settings import GIBBS
 from .updates import Enumerated, FromPrior, Slice, Update
-
-PROBES = 32
-_MOST_STORED = 5e8  # numbers, which is 4 GB
-_MOST_INDICATORS = 20  # more discrete values than this are labels, which are often certain
-_WORST_R_HAT, _FEWEST_TO_JUDGE, _MOST_JUDGED = 1.05, 100, 50
 
 
 class ConvergenceWarning(UserWarning):
@@ -71,9 +67,9 @@ class Gibbs:
         self.joint = joint = model
         # The stream is fixed, so what is derived does not depend on the seed.
         rng = np.random.default_rng(0)
-        self._probes = self._valid_states(PROBES, rng, {}, model_starts=False)
+        self._probes = self._valid_states(GIBBS.probes, rng, {}, model_starts=False)
         names = [name for name in reversed(joint.shapes) if only is None or name in only]
-        self._censoring: set[str] = set()  # every blanket sees this change
+        self._censoring: set[str] = set()  # shared with every blanket, and updated in place
         self._untried = {n: _candidates(joint, n, self._probes, self._censoring) for n in names}
         self.updates = {name: self._next_update(name, self._probes) for name in names}
         """In the order of a sweep, which takes children before their parents."""
@@ -195,7 +191,8 @@ class Gibbs:
         """Run the chains together. The arguments are those of ``gibbs``."""
         if draws < 1 or chains < 1 or tune < 0:
             raise ValueError("draws and chains must be at least 1, and tune at least 0.")
-        if (stored := draws * chains * sum(map(self.joint.size, self.joint.shapes))) > _MOST_STORED:
+        stored = draws * chains * sum(map(self.joint.size, self.joint.shapes))
+        if stored > GIBBS.most_stored:
             raise ValueError(f"The trace would hold {stored:.2g} numbers. Ask for fewer draws.")
         seed = seed_of(random_seed)
         with monitored(progressbar) as monitor:
@@ -205,7 +202,7 @@ class Gibbs:
                 flat = {name: x.reshape(*x.shape[:-2], -1) for name, x in trace.items()}
                 # The posterior can lie where no probe did. A conditional that fails there is
                 # replaced, and the run is made again.
-                if self.recheck(some_of(flat, rng.integers(draws * chains, size=PROBES))):
+                if self.recheck(some_of(flat, rng.integers(draws * chains, size=GIBBS.probes))):
                     break
             derived = list(self.joint.graph.deterministics)
             flat |= dict(zip(derived, self.joint.deterministics(derived)(flat), strict=True))
@@ -256,10 +253,10 @@ def _disagreements(arrays: Mapping[str, NDArray]) -> list[str]:
 
     worst = {}
     for name, x in arrays.items():
-        if x.shape[1] < _FEWEST_TO_JUDGE:
+        if x.shape[1] < GIBBS.fewest_judged:
             return []
         flat = x.reshape(*x.shape[:2], -1)[:64]
-        flat = flat[..., :: 1 + flat.shape[-1] // _MOST_JUDGED].astype(float)
+        flat = flat[..., :: 1 + flat.shape[-1] // GIBBS.most_judged].astype(float)
         flat = flat if len(flat) > 1 else np.concatenate(np.split(flat[:, x.shape[1] % 2 :], 2, 1))
         with np.errstate(all="ignore"):
             r_hat = array_stats.rhat(flat, chain_axis=0, draw_axis=1, method="z_scale")
@@ -267,21 +264,21 @@ def _disagreements(arrays: Mapping[str, NDArray]) -> list[str]:
         worst[name] = np.nan_to_num(
             r_hat, nan=np.inf if x.dtype.kind == "f" else 1, posinf=np.inf
         ).max()
-    listed = [f"'{name}' ({r:.3g})" for name, r in worst.items() if r > _WORST_R_HAT]
+    listed = [f"'{name}' ({r:.3g})" for name, r in worst.items() if r > GIBBS.worst_r_hat]
     if not listed:
         return []
     return [
-        f"The chains disagree: R-hat is above {_WORST_R_HAT} for {', '.join(listed)}. Raise tune "
-        "and draws. If the model has exchangeable labels, chains may only have named them "
+        f"The chains disagree: R-hat is above {GIBBS.worst_r_hat} for {', '.join(listed)}. Raise "
+        "tune and draws. If the model has exchangeable labels, chains may only have named them "
         "differently; if variables are tightly coupled, use sample()."
     ]
 
 
 def _trapped(arrays: Mapping[str, NDArray]) -> list[str]:
-    """What R-hat cannot see, since it afflicts every chain alike."""
+    """Discrete values that never change. R-hat passes them if all chains agree."""
     problems = []
     for name, x in arrays.items():
-        few = x.shape[1] >= _FEWEST_TO_JUDGE and x[0, 0].size <= _MOST_INDICATORS
+        few = x.shape[1] >= GIBBS.fewest_judged and x[0, 0].size <= GIBBS.most_indicators
         if x.dtype.kind != "f" and few and (np.ptp(x, axis=(0, 1)) == 0).any():
             problems.append(
                 f"Some or all of '{name}' never changed. It is either certain, or trapped by the "

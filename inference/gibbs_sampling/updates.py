@@ -19,9 +19,9 @@ from ..errors import EvidenceError
 from ..structure.blanket import Blanket, Group
 from ..structure.quadrature import integrate, sum_integers
 from .rounding import can_censor, censored
+from .settings import GIBBS
 from .wording import formulas
 
-_MOST_STEPS_OUT, _MOST_SHRINKS = 24, 200
 # PyTensor holds these parameters in a form that a reader could mistake for another.
 _PARAMETER_NOTES = {"exponential": "mean", "gamma": "shape, scale", "halfnormal": "origin, scale"}
 
@@ -29,7 +29,7 @@ _PARAMETER_NOTES = {"exponential": "mean", "gamma": "shape, scale", "halfnormal"
 class Update(ABC):
     """One variable's full conditional."""
 
-    censors = False  # whether its draws stop at the limits in ``gibbs_rounding``
+    censors = False  # whether its draws stop at the limits in ``rounding.py``
 
     def __init__(self, joint: Joint, name: str) -> None:
         self.joint, self.name, self.subject = joint, name, name
@@ -182,7 +182,7 @@ class Slice(Elementwise):
         self.widths, self._jumps = np.full((2, blanket.size, 1), 2.0)
 
     def adapt(self) -> None:
-        self.widths = 0.8 * self.widths + 0.2 * 4 * self._jumps
+        self.widths = 0.8 * self.widths + 0.2 * GIBBS.slice_width * self._jumps
 
     def _redrawn(
         self, state: State, free: NDArray, group: Group, rng: np.random.Generator
@@ -210,15 +210,15 @@ def _slice_step(
     heights = log_density(np.stack([x, left, left + width], axis=1))
     level = heights[:, 0] - rng.standard_exponential(x.shape)
     # The steps allowed are split at random between the ends, which keeps the move reversible.
-    leftward = rng.integers(_MOST_STEPS_OUT, size=x.shape)
-    allowed = np.stack([leftward, _MOST_STEPS_OUT - 1 - leftward], axis=1)
+    leftward = rng.integers(GIBBS.most_steps_out, size=x.shape)
+    allowed = np.stack([leftward, GIBBS.most_steps_out - 1 - leftward], axis=1)
     ends, outward = np.stack([left, left + width], axis=1), np.stack([-width, width], axis=1)
     going = (heights[:, 1:] > level[:, None]) & (allowed > 0)
     while going.any():
         ends, allowed = ends + going * outward, allowed - going
         going &= (log_density(ends) > level[:, None]) & (allowed > 0)
     left, right, new, waiting = ends[:, 0], ends[:, 1], x, np.ones(x.shape, bool)
-    for _ in range(_MOST_SHRINKS):
+    for _ in range(GIBBS.most_shrinks):
         tried = np.where(waiting, left + (right - left) * rng.random(x.shape), new)
         inside = log_density(tried[:, None])[:, 0] > level
         new, waiting = np.where(waiting & inside, tried, new), waiting & ~inside
