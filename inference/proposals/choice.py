@@ -80,7 +80,7 @@ def _bent(points: NDArray, effective: float, order: NDArray, leading: int) -> Pr
     if bending is None:
         return None
     z = bending.forward(points)[0]
-    if not np.isfinite(z).all():
+    if not np.abs(z).max() < 1e100:  # a width has collapsed, and the squares would overflow
         return None
 
     def fit(rows: NDArray) -> Mixture:

@@ -74,7 +74,7 @@ def with_a_component_redrawn(
     target: Target, particles: Particles, count: int, rng: np.random.Generator
 ) -> NDArray:
     """Particles with one labelled component drawn from the prior, and every third with all."""
-    if not target.folds:
+    if not (target.folds and count):
         return particles.points[:0]
     labels, rows = target.folds[0][0], np.arange(count)[:, None]
     columns = labels.columns[:, (labels.columns < target.dimension).all(axis=0)]

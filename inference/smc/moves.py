@@ -165,6 +165,7 @@ class Mover:
         """One move of every particle, and what it cost in evaluations of each."""
         costs = self._costs()
         name = name or self.tuning.choose(costs)
+        cost = costs.get(name, 1.0)
         pairs = list(zip(halves(len(particles)), self.guides, strict=True))
         propose = getattr(self, f"_{name}")
         proposals, ratios = zip(*(propose(particles.points[h], g) for h, g in pairs), strict=True)
@@ -185,8 +186,8 @@ class Mover:
         progress = 0.3 * np.minimum(jumps / self.target.dimension, 4).mean()
         progress += np.min(squared_norms(steps.T) / len(steps) / self.guides[0].variances)
         progress += 2 * (1 - rank_correlation(particles.tilt, moved.tilt))
-        self.tuning.record(name, float(accepted.mean()), float(progress) / costs[name])
-        return moved, costs[name]
+        self.tuning.record(name, float(accepted.mean()), float(progress) / cost)
+        return moved, cost
 
     def decorrelate(
         self, start: Particles, wanted: float, budget: float
