@@ -65,7 +65,6 @@ HEURISTICS = {
     "extra first draws": Heuristic(TEMPERING, {"first_draws": 1}, "periodic eggbox"),
     "recentring": Heuristic(TEMPERING, {"centring_gain": inf}, "few_counts", CENTRES),
     "gradients": Heuristic(TEMPERING, {"gradient_axes": inf}, "binary_effects schools_100"),
-    "plain first guides": Heuristic(TEMPERING, {"plain_stages": 0}, "schools_8 mixture"),
     "sorting labels": Heuristic(tempering, {"find_labels": lambda *_: []}, "lines_5", SORTS),
     "sorting clumps": Heuristic(SORTING, {"clumpiness": inf}, "spare_line lines_5", SORTS),
     "close sort keys": Heuristic(SORTING, {"close_keys": 0}, "spare_line mixture", SORTS),
@@ -76,7 +75,7 @@ HEURISTICS = {
     "moves by reward": Heuristic(MOVES, {"even_share": 1}, "regression_10 shells"),
     "jumps between modes": Heuristic(MOVES, {"mode_jumps": 0}, "eggbox log_gamma_10"),
     "redrawing components": Heuristic(MOVES, {"whole_components": 0}, "spare_line", SORTS),
-    "stopping when stalled": Heuristic(MOVES, {"least_progress": 0}, "eggbox shells"),
+    "stopping when stalled": Heuristic(MOVES, {"least_progress": 0}, "periodic"),
     "search for modes": Heuristic(MODES, {"most_new": 0}, "spike_and_slab_10"),
     "far starts": Heuristic(population, {"far_points": lambda *_: None}, "defiant_data"),
     "redrawn starts": Heuristic(MODES, {"redrawn_starts": 0}, "lines_5", SORTS),
@@ -89,7 +88,6 @@ HEURISTICS = {
     ),
     "distrust of chains": Heuristic(BRIDGING, {"trust": 1}, "few_counts bent_chain"),
     "refitting": Heuristic(BRIDGING, {"refit_overlap": 0}, "ridges shells"),
-    "long chains": Heuristic(BRIDGING, {"long_chains": 0}, "horseshoe", AWKWARD),
     "exploring harder": Heuristic(BRIDGING, {"good_overlap": 0}, "horseshoe", AWKWARD),
     "annealing": Heuristic(
         BRIDGING, {"poor_overlap": 0}, "rotated_counts", Sign(refine, "_annealed")

@@ -25,9 +25,9 @@ class _Bridging:
     # the chains, which fill the tails last.
     trust: float = 0.15
     draw_work: float = 1.5  # as a multiple of the chains' work in the round
+    growth: tuple = (1.5, 4)  # of the chains in a round: a refit may save most of what is short
     refit_overlap: float = 0.9  # above this, a better proposal would save less than its fit costs
     good_overlap: float = 0.68  # below this, the posterior has narrow parts that fill slowly
-    long_chains: int = 32  # states, before which such a round is not trusted
     poor_overlap: float = 0.08  # below this, annealing costs less than enough plain draws
     stuck_share: float = 0.002  # of the chains: fewer bias log Z by a tenth of the usual error
     fewest_crossings: int = 50  # with fewer, the error of the error is too large to judge by
@@ -56,11 +56,8 @@ class Refined:
 
     @property
     def sound(self) -> bool:
-        return (
-            self.bridge.crossings >= BRIDGING.fewest_crossings
-            and self.drift < 4
-            and not self.missed
-        )
+        enough = self.bridge.crossings >= BRIDGING.fewest_crossings
+        return enough and self.drift < 4 and not self.missed
 
 
 def refine(population: Population, wanted: float, budget: float, monitor: Monitor) -> Refined:
@@ -84,9 +81,7 @@ def refine(population: Population, wanted: float, budget: float, monitor: Monito
         rounds += 1
         if monitor.expired or (rounds > 3 and result.bridge.crossings < 10):
             return result
-        awkward = result.bridge.overlap < BRIDGING.good_overlap and not target.model.calls_python
-        brief = awkward and states < BRIDGING.long_chains
-        if (shortfall <= 1 and result.sound and not brief) or not affordable >= 1:
+        if (shortfall <= 1 and result.sound) or not affordable >= 1:
             tail = population.missing_tail(weighed, result.bridge.log_z, result.bridge.se)
             if tail is None:
                 return result
@@ -96,6 +91,7 @@ def refine(population: Population, wanted: float, budget: float, monitor: Monito
                 return replace(result, bridge=widened)
             population.fill(tail, monitor)
             continue
+        awkward = result.bridge.overlap < BRIDGING.good_overlap and not target.model.calls_python
         if awkward:
             population.explore_harder()
         poor = result.bridge.overlap < BRIDGING.poor_overlap and shortfall > 10
@@ -104,7 +100,7 @@ def refine(population: Population, wanted: float, budget: float, monitor: Monito
             if annealed.bridge.se < 2 * wanted and annealed.sound:
                 return annealed
             can_anneal, affordable = False, max(1.0, affordable / 2)
-        growth = 4 if brief else np.clip(1.2 * shortfall, 1.5, 4)
+        growth = np.clip(1.2 * shortfall, *BRIDGING.growth)
         states = int(np.ceil(states * min(growth, affordable)))
         strays = result.stuck.mean() > BRIDGING.stuck_share
         if strays:
@@ -117,8 +113,8 @@ def refine(population: Population, wanted: float, budget: float, monitor: Monito
 def _bridged(population: Population, weighed: Weighing) -> Refined:
     posterior, proposal = weighed.at_chains, weighed.at_draws
     result = bridge(posterior, proposal, trust=BRIDGING.trust)
-    # A chain that outweighs nearly every draw at all of its states has not moved. It may be in a
-    # minor mode where tempering left it, so the share of such chains says nothing about its mass.
+    # A chain whose weight always exceeds nearly every draw's is where the proposal never goes. That
+    # may be a minor mode, in which tempering left chains out of all proportion to its mass.
     stuck = posterior.min(axis=1) > np.partition(proposal, -3)[-3]
     result = result.widened("stuck chains", -np.sqrt(2) * np.log1p(-min(stuck.mean(), 0.99)))
     shape, drift = pareto_shape(proposal), _drift(posterior, result.log_z)

@@ -68,7 +68,6 @@ class Tuning:
     )
     rewards: dict[str, float] = field(default_factory=dict)
     credits: dict[str, float] = field(default_factory=dict)
-    acceptance: dict[str, float] = field(default_factory=dict)
     even_share: float = field(default_factory=lambda: MOVES.even_share)
 
     def choose(self, costs: dict[str, float]) -> str:
@@ -88,7 +87,6 @@ class Tuning:
 
     def record(self, name: str, acceptance: float, reward: float) -> None:
         self.rewards[name] = 0.4 * self.rewards.get(name, reward) + 0.6 * reward
-        self.acceptance[name] = acceptance
         if name in self.scales:
             scale = adapted(self.scales[name], acceptance, _ACCEPTANCE[name])
             self.scales[name] = float(np.clip(scale, 1e-6, _LARGEST_SCALE[name]))

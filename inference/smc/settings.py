@@ -17,7 +17,6 @@ class _Tempering:
     first_work: float = 1.5e7  # the most that those draws may cost
     search_work: float = 2e10  # spent on looking for a first point of positive density
     gradient_axes: float = 16  # from here on, a trajectory beats as many random steps
-    plain_stages: int = 2  # while the base is hardly tilted, one Gaussian is guide enough
     centring_gain: float = 0.05  # in nats: a smaller one is noise in the fit
     thread_work: float = 1.5e6  # of one move, below which threads only wait for the interpreter
 

@@ -20,7 +20,7 @@ from ..adapter import CompiledModel
 from ..errors import EvidenceError
 from ..monitor import expired, stream
 from ..proposals.gaussian import Gaussian, fit_gaussian, fit_gaussian_with_scores
-from ..proposals.mixture import fit_mixture, log_sum_exp, student, with_best_tails
+from ..proposals.mixture import fit_mixture, log_sum_exp
 from ..structure.labels import Labels, find_labels
 from ..target import Meter, Particles, Target
 from .moves import Guide, Level, Mover, Tuning, halves
@@ -244,11 +244,7 @@ def _guide(target: Target, state: State, level: Level, half: slice) -> Guide:
     points = state.particles.points[half]
     points = points[:: max(1, len(points) // max(2000, 10 * target.dimension))]
     metric = fit_metric(target, points, level.beta, state.settings.gradients)
-    fits = state.tuning.acceptance.get("independent", 1.0) > 0.6
-    if fits and state.stage < TEMPERING.plain_stages:
-        mixture = with_best_tails(student([metric]), points)
-    else:
-        mixture = fit_mixture(points, len(points) / 2, whole=metric)
+    mixture = fit_mixture(points, len(points) / 2, whole=metric)
     return Guide(points, metric, mixture, mixture)
 
 
