@@ -6,15 +6,13 @@ place of the log ratios in the ordinary bridge (Neal 2001; Crooks 2000), and the
 as the crossing slows.
 """
 
-from dataclasses import dataclass, replace
-
 import numpy as np
 from numpy.typing import NDArray
 
 from ...inference.large.hamiltonian import WARM_UP, Chains, both_ways
 from ...inference.monitor import Monitor
 from ...inference.proposals.gaussian import Gaussian
-from ...inference.smc.moves import adapted, leapfrog_steps
+from ...inference.smc.moves import adapted, halves, leapfrog_steps
 from ...inference.target import Target
 from .bridge import Bridge, bridge
 
@@ -22,40 +20,10 @@ _CHUNK_NUMBERS = 32_768  # chains cross in groups that stay in cache
 _ENOUGH_OVERLAP = 0.3  # between the two directions' weights, for the bridge's error to hold
 
 
-@dataclass(frozen=True)
-class Crossing:
-    """Each Gaussian is bridged with the posterior draws of the half that it was not fitted to."""
-
-    target: Target
-    references: list[Gaussian]
-    step: float
-
-    @classmethod
-    def tuned(
-        cls, target: Target, references: list[Gaussian], points: NDArray, rng: np.random.Generator
-    ) -> "Crossing":
-        crossing = cls(target, references, 0.3)
-        chains = crossing.chains(references[0], points[:48], rng)
-        for _ in range(8):
-            chains.step = min(1.0, adapted(chains.step, chains.move(0.9), WARM_UP.acceptance))
-        return replace(crossing, step=chains.step)
-
-    def chains(self, reference: Gaussian, points: NDArray, rng: np.random.Generator) -> Chains:
-        def objective(at: NDArray) -> tuple[NDArray, NDArray]:
-            particles, gradient = self.target.gradient(at, 1.0)
-            return np.where(self.target.in_order(at), particles.log_density, -np.inf), gradient
-
-        white = reference.whiten(points - reference.mean)
-        return Chains(objective, reference.mean, reference, white, self.step, rng)
-
-    def work(self, rungs: int) -> float:
-        """For one chain in each direction."""
-        return 2 * (1 + rungs * leapfrog_steps(self.step)) * 2 * self.target.cost
-
-
 def annealed_importance(
-    crossing: Crossing,
-    sides: list[NDArray],
+    target: Target,
+    references: list[Gaussian],
+    points: NDArray,
     wanted: float,
     budget: float,
     rng: np.random.Generator,
@@ -64,30 +32,44 @@ def annealed_importance(
 ) -> tuple[Bridge, NDArray]:
     """Slow the crossing until the error is ``wanted``, or the work would pass ``budget``.
 
-    The posterior draws are independent, or else their order is that of a trace and they are pooled
-    into this many ``groups`` for the error. Also returns the forward log weights.
+    Each half of the posterior's ``points`` has a reference that was fitted to the other half. They
+    are independent, or else their order is that of a trace and they are pooled into this many
+    ``groups`` for the error. Also returns the forward log weights.
     """
-    available, rungs, spent = min(map(len, sides)), 4, 0.0
-    count, size = min(available, 64), max(32, _CHUNK_NUMBERS // crossing.target.dimension)
+
+    def objective(at: NDArray) -> tuple[NDArray, NDArray]:
+        particles, gradient = target.gradient(at, 1.0)
+        return np.where(target.in_order(at), particles.log_density, -np.inf), gradient
+
+    def chains_at(starts: NDArray, reference: Gaussian, step: float) -> Chains:
+        white = reference.whiten(starts - reference.mean)
+        return Chains(objective, reference.mean, reference, white, step, rng.spawn(1)[0])
+
+    available, rungs, spent = len(points) // 2, 4, 0.0
+    pilot = chains_at(points[: available : max(1, available // 48)], references[0], 0.3)
+    for _ in range(8):
+        pilot.step = min(1.0, adapted(pilot.step, pilot.move(0.9), WARM_UP.acceptance))
+    count, size = min(available, 64), max(32, _CHUNK_NUMBERS // target.dimension)
     while True:
+        rows = np.linspace(0, available - 1, count).astype(int)
         chains = [
-            crossing.chains(reference, side[rows], rng.spawn(1)[0])
-            for reference, side in zip(crossing.references, sides, strict=True)
-            for rows in np.array_split(
-                np.linspace(0, len(side) - 1, count).astype(int), -(-count // size)
-            )
+            chains_at(points[half][some], reference, pilot.step)
+            for reference, half in zip(references, halves(len(points)), strict=True)
+            for some in np.array_split(rows, -(-count // size))
         ]
         forth, back = both_ways(chains, rungs, monitor)
         pooled = max(1, len(back) // (groups or len(back)))
         result = bridge(back[: len(back) // pooled * pooled].reshape(-1, pooled), forth)
-        spent += 2 * count * crossing.work(rungs)
+        # Two halves and two directions, and a gradient costs two evaluations.
+        work = 8 * count * (1 + rungs * leapfrog_steps(pilot.step)) * target.cost
+        spent += work
         monitor.report("Annealing", min(1.0, (wanted / result.se) ** 2))
         apart = result.overlap < _ENOUGH_OVERLAP
         if (result.se <= wanted and not apart) or monitor.expired:
             return result, forth
         # Once the two ends overlap, the variance falls as one over rungs times chains.
         needed = 4.0 if apart else 1.25 * (result.se / wanted) ** 2
-        growth = min(needed, (budget - spent) / (2 * count * crossing.work(rungs)))
+        growth = min(needed, (budget - spent) / work)
         if growth < 1.2:
             return result, forth
         more = count if apart else min(available, int(count * growth))

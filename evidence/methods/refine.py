@@ -11,11 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...inference.monitor import Monitor
-from ...inference.smc.moves import halves
 from ...inference.smc.population import Population, Weighing
 from ...inference.smc.settings import TAILS
 from ..result import Estimate
-from .annealing import Crossing, annealed_importance
+from .annealing import annealed_importance
 from .bridge import Bridge, bridge, importance, pareto_shape
 
 
@@ -134,12 +133,9 @@ def _drift(ratios: NDArray, log_z: float) -> float:
 
 
 def _annealed(plain: Refined, wanted: float, budget: float, monitor: Monitor) -> Refined:
-    population, rng = plain.population, plain.population.rng
-    points = population.particles.points
-    crossing = Crossing.tuned(population.target, population.gaussians(), points, rng)
-    sides = [points[half] for half in halves(len(points))]
-    result, forward = annealed_importance(crossing, sides, wanted, budget, rng, monitor)
-    shape = pareto_shape(forward)
-    return Refined(
-        population, result, importance(forward), shape, plain.undefined_share, plain.stuck, 0.0
+    run = plain.population
+    result, forward = annealed_importance(
+        run.target, run.gaussians(), run.particles.points, wanted, budget, run.rng, monitor
     )
+    weighed, shape = importance(forward), pareto_shape(forward)
+    return replace(plain, bridge=result, importance=weighed, pareto_shape=shape, drift=0.0)

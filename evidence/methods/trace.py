@@ -26,7 +26,7 @@ from ...inference.target import Meter, Particles
 from ..checks import judge, measured
 from ..result import Estimate, Finding
 from . import trace_checks
-from .annealing import Crossing, annealed_importance
+from .annealing import annealed_importance
 from .bridge import Bridge, bridge, importance, pareto_shape
 from .refine import refine
 from .tempered import MOST_WORK, by_tempering
@@ -103,10 +103,9 @@ def _by_bridging(
     lacks_tail = _filled_a_tail(population, result, monitor)
     if (lacks_tail or result.se > 1.25 * target_se) and not monitor.expired:
         if model.has_gradient and model.dimension > _MOST_AXES_TO_RESAMPLE and not lacks_tail:
-            sides = [particles.points[half] for half in halves(len(particles))]
-            crossing = Crossing.tuned(target, [guide.metric for guide in guides], few.points, rng)
+            metrics = [guide.metric for guide in guides]
             more = annealed_importance(
-                crossing, sides, target_se, MOST_WORK, rng, monitor, _BATCHES
+                target, metrics, particles.points, target_se, MOST_WORK, rng, monitor, _BATCHES
             )[0]
             sound = more.crossings >= _FEWEST_CROSSINGS
         else:

@@ -109,7 +109,7 @@ class Spectrum:
 
     @property
     def scatter(self) -> float:
-        """The standard deviation of those estimates, which the eigenvalues foretell."""
+        """The standard deviation of those estimates, as predicted from the eigenvalues."""
         logs = np.log(np.abs(self.nodes))
         mean = np.average(logs, weights=self.weights)
         return float(np.sqrt(2 * np.vecdot(self.weights, (logs - mean) ** 2).mean()))

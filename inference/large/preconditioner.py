@@ -91,8 +91,6 @@ def _transformed(transform: Any, grids: NDArray) -> NDArray:
 
 
 type Curvature = Callable[[Preconditioner, NDArray], NDArray]  # the whitened matrix times rows
-
-
 type Turn = Callable[[NDArray, bool], NDArray]  # rows into white coordinates, or out of them
 type Sizes = Callable[[Preconditioner, Turn], tuple[NDArray, NDArray]]
 

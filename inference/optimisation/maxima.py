@@ -15,12 +15,7 @@ def over_integers(
 ) -> tuple[NDArray, NDArray]:
     """From the best top, try strides along each discrete axis and climb again, while that gains."""
     strides = np.outer([1, -1], 2.0 ** np.arange(8)).ravel()
-    steps = np.vstack(
-        [
-            np.zeros((0, len(discrete))),
-            *(np.outer(strides, x) for x in np.eye(len(discrete))[discrete]),
-        ]
-    )
+    steps = np.kron(np.eye(len(discrete))[discrete], strides[:, None])
     for _ in until_expired(range(100 if len(steps) else 0)):
         best = np.nanargmax(heights)
         more, reached, _ = lbfgs(objective, tops[best] + steps, metric, 40, 1e-3)

@@ -111,9 +111,8 @@ def maximise(
     if idata is None:
         state = temper(model, quick_settings(model), seed, Meter(), monitor)[0]
         source = model.recentred(state.centring)
-        points, scouts = (
-            centred.points_from(source, x) for x in (state.particles.points, state.scouts)
-        )
+        points = centred.points_from(source, state.particles.points)
+        scouts = centred.points_from(source, state.scouts)
     else:
         points = points_of_trace(centred, idata, rng).reshape(-1, model.dimension)
         points, scouts = points[np.isfinite(points).all(axis=1)], centred.draw(starts, rng)
@@ -121,28 +120,22 @@ def maximise(
     metric = continuous_metric(target, points)
     objective = capped(natural_objective(target, goal, metric), ceiling_of(target, points))
     best = points[np.argsort(-_values(centred, goal, points))[: starts // 4 + 1]]
-    chosen = np.vstack([best, rng.choice(points, starts // 2), rng.choice(scouts, starts // 4)])
-    far = far_points(
-        target, fit_gaussian(np.nan_to_num(centred.draw(50, rng)).clip(-1e9, 1e9)), rng
-    )
-    chosen = np.vstack([chosen, far])
+    chosen = [best, rng.choice(points, starts // 2), rng.choice(scouts, starts // 4)]
+    broad = fit_gaussian(np.nan_to_num(centred.draw(50, rng)).clip(-1e9, 1e9))
+    chosen.append(far_points(target, broad, rng))
     if goal == "map":
-        leads = np.vstack([best[:2], far])
-        chosen = np.vstack(
-            [chosen, lbfgs(natural_objective(target, "mle", metric), leads, metric, 50, 1e-5)[0]]
-        )
-    tops, heights, _ = lbfgs(objective, chosen, metric, 150, 1e-3)
+        leads = np.vstack([best[:2], chosen[-1]])
+        chosen.append(lbfgs(natural_objective(target, "mle", metric), leads, metric, 50, 1e-5)[0])
+    tops, heights, _ = lbfgs(objective, np.vstack(chosen), metric, 150, 1e-3)
     tops, heights = over_integers(objective, tops, heights, metric, discrete_axes(target))
     leaders = tops[np.argsort(-np.nan_to_num(heights, nan=-np.inf))[:3]]
-    top, height, converged = max(
-        (restarted_lbfgs(objective, x, metric) for x in leaders), key=lambda x: x[1]
-    )
+    polished = (restarted_lbfgs(objective, x, metric) for x in leaders)
+    top, height, converged = max(polished, key=lambda x: x[1])
     collapsing = collapsing_scale(target, objective, top, height, points, metric)
     if collapsing is None:
         found = _optimum(centred, goal, top, converged, [])
-        return replace(
-            found, parameters=min(found.parameters, identified(centred, best[0], metric))
-        )
+        count = min(found.parameters, identified(centred, best[0], metric))
+        return replace(found, parameters=count)
     what = "likelihood" if goal == "mle" else "posterior density"
     problem = (
         f"The {what} grows without bound as '{collapsing}' runs to its limit, so it has no maximum "
@@ -181,15 +174,12 @@ def quick_settings(model: CompiledModel) -> tempering.Settings:
 
 
 def _values(model: CompiledModel, goal: Goal, points: NDArray) -> NDArray:
-    return _combined(
-        model.terms(points), goal, model.log_jacobian(points) if goal == "map" else 0.0
-    )
+    return _combined(model.terms(points), goal, model.log_jacobian(points) if goal == "map" else 0)
 
 
 def _combined(terms: Any, goal: Goal, log_jacobian: Any) -> NDArray:
-    prior = (
-        terms.prior - log_jacobian if goal == "map" else np.where(terms.prior > -np.inf, 0, -np.inf)
-    )
+    support = np.where(terms.prior > -np.inf, 0, -np.inf)
+    prior = terms.prior - log_jacobian if goal == "map" else support
     return np.nan_to_num(prior + terms.likelihood, nan=-np.inf, neginf=-np.inf, posinf=-np.inf)
 
 

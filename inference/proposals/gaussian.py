@@ -67,12 +67,6 @@ class Gaussian:
             return gradient @ m[0].T
         return self._stretched(gradient * self.scale, 1)
 
-    def colour_gradient(self, gradient: NDArray) -> NDArray:
-        """A gradient in z as one in x."""
-        if m := self._matrices:
-            return gradient @ m[1].T
-        return self._stretched(gradient, -1) / self.scale
-
     def distances(self, points: NDArray) -> NDArray:
         """Squared Mahalanobis distances from the mean."""
         return squared_norms(self.whiten(points - self.mean))

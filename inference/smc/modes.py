@@ -23,9 +23,8 @@ def continuous_metric(target: Target, points: NDArray) -> Gaussian:
     discrete = discrete_axes(target)
     if not discrete.any():
         return fit_gaussian(points, len(points) / 2)
-    return Gaussian.diagonal(
-        points.mean(axis=0), np.where(discrete, 0.2, points.std(axis=0) + 1e-9)
-    )
+    scale = np.where(discrete, 0.2, points.std(axis=0) + 1e-9)
+    return Gaussian.diagonal(points.mean(axis=0), scale)
 
 
 def discrete_axes(target: Target) -> NDArray:
@@ -42,11 +41,8 @@ def posterior_objective(
     whole = target.unfolded()
 
     def height(particles: Particles) -> NDArray:
-        return (
-            particles.log_density
-            if prior
-            else np.where(particles.base > -np.inf, particles.tilt, -np.inf)
-        )
+        tilt = np.where(particles.base > -np.inf, particles.tilt, -np.inf)
+        return particles.log_density if prior else tilt
 
     if not target.model.has_gradient:
         scale = np.where(discrete_axes(target), 0.0, metric.scale)
@@ -89,7 +85,7 @@ def with_a_component_redrawn(
 def ceiling_of(target: Target, points: NDArray) -> NDArray:
     """Coordinates at which a positive variable is a million times its largest likely value.
 
-    Searches stop there. Further out, a term such as gammaln(n + size) - gammaln(size) loses n to
+    Searches stop there. Further out, a user's own gammaln(n + size) - gammaln(size) loses n to
     rounding, and the density can be far too high while looking smooth.
     """
     model = target.model

@@ -174,9 +174,8 @@ class Mover:
         change = self.level.log_density(proposed) - self.level.log_density(particles)
         ratio = np.concatenate(ratios)
         # A proposal so wild that its own density overflows would otherwise always be accepted.
-        accepted = (-self.rng.standard_exponential(len(particles)) < change + ratio) & (
-            ratio < np.inf
-        )
+        accepted = -self.rng.standard_exponential(len(particles)) < change + ratio
+        accepted &= ratio < np.inf
         moved = particles.updated(accepted, proposed)
         steps = moved.points - particles.points
         jumps = np.concatenate([squared_norms(g.metric.whiten(steps[h])) for h, g in pairs])

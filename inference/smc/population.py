@@ -57,9 +57,8 @@ class Population:
         cls, model: CompiledModel, state: tempering.State, meter: Meter, rng: np.random.Generator
     ) -> "Population":
         mover = state.mover(state.target(model, meter), Level(), [], rng)
-        population = cls(
-            state, mover, state.particles, False, meter.work, history=[state.particles]
-        )
+        population = cls(state, mover, state.particles, False, meter.work)
+        population.history = [state.particles]
         population.refit()
         return population
 
@@ -104,13 +103,11 @@ class Population:
             rows, free = sources[half][stuck[half]], sources[half][~stuck[half]]
             if len(rows) and len(free):
                 strays = self.particles[rows]
-                weightless, missed_modes = weigh_strays(
-                    self.target, strays.points, guide.mixture, log_z
-                )
+                weightless, modes = weigh_strays(self.target, strays.points, guide.mixture, log_z)
                 # The base integrates to 1, so all points this low hold under e^-7 of the mass.
                 weightless |= strays.tilt < log_z - 7
                 sources[rows[weightless]] = self.rng.choice(free, weightless.sum())
-                self.missed_modes = [*self.missed_modes, *missed_modes]
+                self.missed_modes = [*self.missed_modes, *modes]
         self.history, self.particles = [x[sources] for x in self.history], self.particles[sources]
 
     def refit(self, thorough: bool = False) -> None:
@@ -157,10 +154,8 @@ class Population:
             ratios = states.log_density - proposal.log_density(states.points)
             at_chains.append(ratios.reshape(len(self.history), -1).T)
             heavy.append((self.history[-1][half], at_chains[-1][:, -1]))
-        largest = max(
-            kept, min(_MOST_DRAWN_NUMBERS / target.dimension, _MOST_DRAWN_WORK / target.cost)
-        )
-        batches = int(np.ceil(draws / largest))
+        largest = min(_MOST_DRAWN_NUMBERS / target.dimension, _MOST_DRAWN_WORK / target.cost)
+        batches = int(np.ceil(draws / max(kept, largest)))
         for _ in range(batches):
             for proposal in proposals:
                 drawn = target.evaluate(proposal.draw(-(-draws // batches), rng))
@@ -239,9 +234,8 @@ def fit_guide(
     few = points[:: max(1, len(points) // (500 + 4 * points.shape[1]))] if gradients else points
     metric = tempering.fit_metric(target, few, 1.0, gradients)
     whole = metric if gradients and effective < 3 * points.shape[1] ** 2 else None
-    proposal = mixture = fit_mixture(
-        points, effective, missed_modes, whole, em_rounds=FITTING.em_rounds if thorough else 1
-    )
+    rounds = FITTING.em_rounds if thorough else 1
+    proposal = mixture = fit_mixture(points, effective, missed_modes, whole, rounds)
     if thorough:
         proposal = best_proposal(points, effective, mixture, target.model.blocks)
     return Guide(points, metric, mixture, proposal)
@@ -298,10 +292,9 @@ def explore(
         candidates += fit_mixture(known, len(known) / 2).components
         if (other.state.centring, other.state.keys) == (state.centring, state.keys):
             candidates += other.missed_modes
-    population.particles, population.missed_modes = admit(
-        target, state.particles, fitted, candidates, rng
-    )
-    population.admitted = float(np.mean(population.particles.tilt != state.particles.tilt))
+    moved, population.missed_modes = admit(target, state.particles, fitted, candidates, rng)
+    population.particles = moved
+    population.admitted = float(np.mean(moved.tilt != state.particles.tilt))
     population.finished = finished
     if population.missed_modes:
         for _ in range(2):

@@ -57,9 +57,8 @@ def find_tail(mover: Mover, scouts: Particles, log_z: float, negligible: float) 
     gradients = target.model.has_gradient and target.dimension > 1
     mover = replace(mover, level=umbrella, tuning=copy.deepcopy(mover.tuning), gradients=gradients)
     found, visited = [Tail(mover.guides[0].mixture, 0.0, 0.0)], []
-    scouts = scouts[
-        resample(np.nan_to_num(umbrella.log_weights(scouts)).clip(max=TAILS.far), count, rng)
-    ]
+    heaviness = np.nan_to_num(umbrella.log_weights(scouts)).clip(max=TAILS.far)
+    scouts = scouts[resample(heaviness, count, rng)]
     while True:
         scouts, states = _moved(mover, scouts, found[-1].mixture)
         visited = [*visited[-1:], *states]

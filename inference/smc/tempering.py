@@ -88,11 +88,7 @@ class State:
 
 
 def start(
-    model: CompiledModel,
-    settings: Settings,
-    seed: list[int],
-    meter: Meter,
-    labelled: bool = True,
+    model: CompiledModel, settings: Settings, seed: list[int], meter: Meter, labelled: bool = True
 ) -> State:
     """Draw from the base until enough draws have a positive density."""
     rng, target = stream(seed, 0), Target(model, meter=meter)
@@ -120,7 +116,7 @@ def state_at(
     base_draws: NDArray,
     settings: Settings,
     seed: list[int],
-    labelled: bool = True,
+    labelled: bool,
 ) -> State:
     """A state for any particles of a target that has no labels yet."""
     best = particles.points[np.argsort(-particles.tilt)[:12]]
@@ -140,9 +136,8 @@ def state_at_posterior(
 ) -> State:
     """A finished state for draws that were made elsewhere, in the coordinates that suit them."""
     target, rng = Target(model, meter=meter), stream(seed, 0)
-    state = state_at(
-        target, target.evaluate(points), model.draw(400, rng), settings, seed, labelled
-    )
+    particles = target.evaluate(points)
+    state = state_at(target, particles, model.draw(400, rng), settings, seed, labelled)
     for _ in range(4):
         state = _recentred(model, state, meter, rng)
     return replace(_refolded(state, rng), beta=1.0)
@@ -186,9 +181,8 @@ def _next_increment(tilt: NDArray, room: float, wanted: float) -> float:
     low, high = max(np.log(0.01) - np.log(np.ptp(tilt)), -700.0), np.log(room)
     while high - low > 0.03:
         middle = (low + high) / 2
-        low, high = (
-            (middle, high) if effective_size(np.exp(middle) * tilt) >= wanted else (low, middle)
-        )
+        enough = effective_size(np.exp(middle) * tilt) >= wanted
+        low, high = (middle, high) if enough else (low, middle)
     return float(np.exp(low))
 
 
@@ -265,10 +259,8 @@ def _recentred(model: CompiledModel, state: State, meter: Meter, rng: np.random.
     if not state.centring:
         return state
     old = model.recentred(state.centring)
-    sample = state.particles.points[
-        :: max(1, len(state.particles) // max(250, 5 * model.dimension))
-    ]
-    values = old.free_values(sample)
+    stride = max(1, len(state.particles) // max(250, 5 * model.dimension))
+    values = old.free_values(state.particles.points[::stride])
 
     def entropy(centring: dict[str, float]) -> float:
         """Of the fitted Gaussian, over the values. It exceeds the posterior's by the misfit."""

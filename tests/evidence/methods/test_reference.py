@@ -5,6 +5,7 @@ import pytest
 from bayeszoo.evidence import EvidenceError, bayes_factor, log_evidence
 from checks import assert_right
 from reference import published, traps
+from reference.hard import HARD
 from reference.kinds import KINDS
 from reference.suite import SUITE
 
@@ -23,6 +24,14 @@ def test_suite(name):
 def test_other_kinds(name):
     model, truth = KINDS[name]()
     assert_right(log_evidence(model, random_seed=1), truth, slack=1e-3)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x == "rotated_counts")) for x in HARD]
+)
+def test_problems_that_defeat_a_plain_sampler(name):
+    model, truth = HARD[name]()
+    assert_right(log_evidence(model, random_seed=1), truth)
 
 
 @pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
