@@ -84,22 +84,11 @@ def importance(ratios: NDArray) -> Estimate:
 
 
 def pareto_shape(ratios: NDArray) -> float:
-    """The tail index of the weights (Zhang and Stephens 2009; Vehtari et al. 2024).
+    """The tail index of the weights (Vehtari et al. 2024). Above 0.7 their mean is in doubt."""
+    from arviz_stats.base.array import array_stats  # over a second to import
 
-    Above 0.7 their mean cannot be trusted. Weights that hardly vary have no tail to speak of.
-    ArviZ has this too, but takes a second to import.
-    """
-    count = int(min(len(ratios) / 5, 3 * np.sqrt(len(ratios))))
-    largest = np.exp(np.sort(ratios)[-count - 1 :] - ratios.max())
-    excess = largest[1:] - largest[0]
-    quartile = excess[int(count / 4 + 0.5) - 1]
-    if largest[0] > 0.5:
-        return 0.0
-    if not quartile > 1e-100:
-        return np.inf
-    grid = 30 + int(np.sqrt(count))
-    rates = 1 / excess[-1] + (1 - np.sqrt(grid / (np.arange(grid) + 0.5))) / (3 * quartile)
-    shapes = np.log1p(-rates[:, None] * excess).mean(axis=1)
-    profile = count * (np.log(-rates / shapes) - shapes - 1)
-    rate = np.exp(profile - log_sum_exp(profile)) @ rates
-    return float((count * np.log1p(-rate * excess).mean() + 5) / (count + 10))
+    weights = np.exp(ratios - ratios.max())
+    if np.sort(weights)[-int(min(len(ratios) / 5, 3 * np.sqrt(len(ratios)))) - 1] > 0.5:
+        return 0.0  # weights that hardly vary have no tail to fit
+    shape = np.array(array_stats.pareto_khat(weights[None], r_eff=1, tail="right")).item()
+    return np.inf if np.isnan(shape) else shape

@@ -24,7 +24,7 @@ from ...inference.smc.population import Population, explore
 from ...inference.target import Target
 from ..checks import Measurements, measured
 from ..result import Estimate, Finding, Split
-from .bridge import bridge, importance, pareto_shape
+from .bridge import bridge, importance
 
 _MOST_MODES = 64
 
@@ -79,7 +79,6 @@ def by_laplace(
         diagnostics={
             "modes": len(modes),
             "overlap": bridged.overlap,
-            "pareto_shape": pareto_shape(at_draws),
         },
         held_to_target=False,
     )

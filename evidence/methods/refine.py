@@ -15,7 +15,7 @@ from ...inference.smc.population import Population, Weighing
 from ...inference.smc.settings import TAILS
 from ..result import Estimate
 from .annealing import annealed_importance
-from .bridge import Bridge, bridge, importance, pareto_shape
+from .bridge import Bridge, bridge, importance
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,6 @@ class Refined:
     population: Population
     bridge: Bridge
     importance: Estimate
-    pareto_shape: float
     undefined_share: float  # of the proposal's draws, at which the model gave NaN
     stuck: NDArray  # the chains that stayed where the proposal never came
     drift: float  # between early and late states of the chains, in standard errors
@@ -116,10 +115,8 @@ def _bridged(population: Population, weighed: Weighing) -> Refined:
     # may be a minor mode, in which tempering left chains out of all proportion to its mass.
     stuck = posterior.min(axis=1) > np.partition(proposal, -3)[-3]
     result = result.widened("stuck chains", -np.sqrt(2) * np.log1p(-min(stuck.mean(), 0.99)))
-    shape, drift = pareto_shape(proposal), _drift(posterior, result.log_z)
-    return Refined(
-        population, result, importance(proposal), shape, weighed.undefined_share, stuck, drift
-    )
+    drift = _drift(posterior, result.log_z)
+    return Refined(population, result, importance(proposal), weighed.undefined_share, stuck, drift)
 
 
 def _drift(ratios: NDArray, log_z: float) -> float:
@@ -137,5 +134,4 @@ def _annealed(plain: Refined, wanted: float, budget: float, monitor: Monitor) ->
     result, forward = annealed_importance(
         run.target, run.gaussians(), run.particles.points, wanted, budget, run.rng, monitor
     )
-    weighed, shape = importance(forward), pareto_shape(forward)
-    return replace(plain, bridge=result, importance=weighed, pareto_shape=shape, drift=0.0)
+    return replace(plain, bridge=result, importance=importance(forward), drift=0.0)

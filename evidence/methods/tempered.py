@@ -119,7 +119,6 @@ def _finding(pair: Sequence[Refined], earlier: Sequence[Refined], target_se: flo
             "particles": len(populations[0].particles),
             "stages": max(population.state.stage for population in populations),
             "overlap": min(run.bridge.overlap for run in pair),
-            "pareto_shape": max(run.pareto_shape for run in pair),
             "distinct_particles": min(population.distinct for population in populations),
             "modes_added": max(len(population.missed_modes) for population in populations),
             "label_orders": float(np.exp(populations[0].target.log_copies).round()),

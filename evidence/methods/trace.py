@@ -27,7 +27,7 @@ from ..checks import judge, measured
 from ..result import Estimate, Finding
 from . import trace_checks
 from .annealing import annealed_importance
-from .bridge import Bridge, bridge, importance, pareto_shape
+from .bridge import Bridge, bridge, importance
 from .refine import refine
 from .tempered import MOST_WORK, by_tempering
 
@@ -99,7 +99,6 @@ def _by_bridging(
     result, weights = _plain_bridge(population, particles, target_se)
     found["undefined density"] = (meter.undefined - undefined) / len(weights)
     estimates = {"trace": result.estimate, "importance": importance(weights)}
-    shape = pareto_shape(weights)
     lacks_tail = _filled_a_tail(population, result, monitor)
     if (lacks_tail or result.se > 1.25 * target_se) and not monitor.expired:
         if model.has_gradient and model.dimension > _MOST_AXES_TO_RESAMPLE and not lacks_tail:
@@ -128,7 +127,7 @@ def _by_bridging(
         {"bridge": result.estimate} | estimates,
         meter.evaluations,
         idata=idata,
-        diagnostics={"overlap": result.overlap, "pareto_shape": shape},
+        diagnostics={"overlap": result.overlap},
     )
 
 
