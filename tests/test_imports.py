@@ -2,6 +2,8 @@
 
 import ast
 import re
+import subprocess
+import sys
 import tomllib
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -50,6 +52,21 @@ def test_the_check_sees_imports():
 def test_general_layers_name_no_example(folder):
     for path in (ROOT / folder).rglob("*.py"):
         assert not re.search(EXAMPLES, path.read_text(encoding="utf-8"), re.IGNORECASE), path
+
+
+def test_a_default_fit_does_not_import_arviz_stats():
+    """That takes longer than a small fit does."""
+    code = """
+import sys
+import pymc as pm
+from bayeszoo.evidence import log_evidence
+
+with pm.Model():
+    pm.Normal("y", pm.Normal("x"), observed=[0.3, 1.9])
+    print(log_evidence(random_seed=0, progressbar=False).reliable, "arviz_stats" in sys.modules)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed.split() == ["True", "False"]
 
 
 def imported_files(path):
