@@ -42,7 +42,7 @@ def _changes(fit: Evidence) -> tuple[np.ndarray, np.ndarray] | None:
     if "amplitude" not in graph.free:
         return None if "position" in graph.free else (0 * FACTORS, 0 * FACTORS)
     joint = Joint(graph)
-    if joint.family("amplitude") != "uniform" or graph.prior_terms:
+    if not joint.facts("amplitude").flat_between_bounds or graph.prior_terms:
         return None
     bounds = joint.parameters("amplitude")
     low, high = (x[..., 0] for x in bounds(joint.valid_states(1, np.random.default_rng(0))))

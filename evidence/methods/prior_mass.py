@@ -8,15 +8,13 @@ evidence of the same model without its data.
 import numpy as np
 
 from ...inference import EvidenceError
-from ...inference.adapter import CompiledModel, compile_graph
+from ...inference.adapter import CompiledModel, compile_graph, family_of
 from ...inference.monitor import Monitor
 from ...inference.smc.tempering import NoSupportError
 from ...inference.target import Target
 from ..checks import Checks
 from ..result import Estimate
 from .choice import Method, choose
-
-_IMPROPER = ("FlatRV", "HalfFlatRV")
 
 
 def _improper(name: str, shared: bool = False) -> EvidenceError:
@@ -41,7 +39,7 @@ def prior_mass(
 ) -> tuple[Estimate, Checks]:
     """Its log, and the checks of any fit. Raises ``EvidenceError`` if it is infinite or zero."""
     graph, exact = model.graph, model.interval_log_masses
-    flat = [name for name, x in graph.free.items() if type(x.owner.op).__name__ in _IMPROPER]
+    flat = [name for name, x in graph.free.items() if family_of(x).improper]
     shaped = graph.free_ancestors(graph.prior_terms.values())
     for name in flat:
         unshaped = name not in shaped and name not in graph.transforms

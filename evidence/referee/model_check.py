@@ -15,7 +15,7 @@ import pymc as pm
 from pytensor.graph.traversal import ancestors
 from scipy.special import ndtri
 
-from ...inference.adapter import ModelGraph
+from ...inference.adapter import Family, ModelGraph, family_of
 from ...inference.adapter.edits import simulated_observations
 from ...inference.adapter.uncompiled import batched, with_inputs
 from ...inference.draws import pooled_values
@@ -48,8 +48,8 @@ def check_model(
         rows = np.linspace(0, count - 1, size).round().astype(int)
         return {variable: values[rows] for variable, values in pooled.items()}
 
-    kind = _kind(graph, name)
-    if ordered and y.ndim == 1 and kind in ("normal", "poisson"):  # these need no compiling
+    family = _family(graph, name) or Family()
+    if ordered and y.ndim == 1 and family.distribution in (pm.Normal, pm.Poisson):  # no compiling
         size = min(count, _MOST_DRAWS, 2_000_000 // y.size)
         parameters = _function(graph, name, lambda rv, _: rv.owner.op.dist_params(rv.owner))
         mean, *sd = (
@@ -92,12 +92,12 @@ def check_model(
     return replace(check, residuals=mean, deviance=float(mean @ mean), per_draw=per_draw)
 
 
-def _kind(graph: ModelGraph, name: str) -> str | None:
-    """The name of the distribution, or None if it is conditional on another observed variable."""
-    node = graph.observed[name].owner
-    if set(ancestors(node.inputs)) & set(graph.observed.values()):
+def _family(graph: ModelGraph, name: str) -> Family | None:
+    """None if the variable is conditional on another observed one."""
+    variable = graph.observed[name]
+    if set(ancestors(variable.owner.inputs)) & set(graph.observed.values()):
         return None
-    return getattr(node.op, "name", "") or ""
+    return family_of(variable)
 
 
 def _function(
@@ -113,12 +113,12 @@ def _function(
 
 def _normal_scores(graph: ModelGraph, name: str) -> Callable[[Draws, np.ndarray, Any], np.ndarray]:
     """A function of draws, data, and how far up its step in the CDF to place each count."""
-    kind, discrete = _kind(graph, name), "int" in graph.observed[name].dtype
-    if kind is None:
+    family, discrete = _family(graph, name), "int" in graph.observed[name].dtype
+    if family is None:
         raise NotImplementedError
 
     def outputs(variable: Any, value: Any) -> list[Any]:
-        if kind == "normal":  # exact, however far out
+        if family.distribution is pm.Normal:  # exact, however far out
             mean, sd = variable.owner.op.dist_params(variable.owner)
             return [(value - mean) / sd]
         return [pm.logcdf(variable, x) for x in ([value, value - 1] if discrete else [value])]
@@ -128,7 +128,7 @@ def _normal_scores(graph: ModelGraph, name: str) -> Callable[[Draws, np.ndarray,
     @np.errstate(all="ignore")
     def score(draws: Draws, data: np.ndarray, step: Any) -> np.ndarray:
         found = function(draws, data)
-        if kind == "normal":
+        if family.distribution is pm.Normal:
             return found[0]
         share, below = np.exp(found[0]), np.exp(found[-1])
         share = below + (share - below) * step

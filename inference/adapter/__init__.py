@@ -3,6 +3,7 @@
 from .audit import audit, require_fitting_arrays
 from .build import check_backend, compile_graph
 from .compiled import Block, CompiledModel, Terms
+from .distributions.families import Conditional, Family, family_of
 from .examination import examine
 from .graph import ModelGraph, Potentials, read_model
 from .joint import Function, Joint, State, batch_size, some_of
@@ -10,6 +11,8 @@ from .joint import Function, Joint, State, batch_size, some_of
 __all__ = [
     "Block",
     "CompiledModel",
+    "Conditional",
+    "Family",
     "Function",
     "Joint",
     "ModelGraph",
@@ -21,6 +24,7 @@ __all__ = [
     "check_backend",
     "compile_graph",
     "examine",
+    "family_of",
     "read_model",
     "require_fitting_arrays",
     "some_of",

@@ -1,6 +1,11 @@
 """Refuse a model that is not defined over its own prior."""
 
+from typing import Any
+
 import numpy as np
+from pymc.distributions.censored import CensoredRV
+from pymc.distributions.custom import CustomSymbolicDistRV
+from pymc.distributions.mixture import MixtureRV, _HurdleRV
 
 from ..errors import EvidenceError
 from ..monitor import expired
@@ -11,7 +16,7 @@ from .misfits import misfits_named
 # Below this share, whether the prior is renormalised without it changes no digit that we report.
 _NEGLIGIBLE_MASS = 1e-3
 _PIECE_WORK = 3e7  # passes over elements between looks at the clock
-_MAY_HAVE_ATOMS = ("MixtureRV", "_HurdleRV", "CustomSymbolicDistRV", "CensoredRV")
+_MAY_HAVE_ATOMS = MixtureRV | _HurdleRV | CustomSymbolicDistRV | CensoredRV
 
 
 def audit(model: CompiledModel) -> int:
@@ -82,14 +87,18 @@ def _refuse_real_faults(
             raise EvidenceError(_fault(name, f"{share:.1%}"))
 
 
+def may_have_atoms(op: Any) -> bool:
+    return isinstance(op, _MAY_HAVE_ATOMS)
+
+
 def _refuse_atoms(model: CompiledModel, points: np.ndarray) -> None:
     for name, block in model.blocks.items():
-        family = {kind.__name__ for kind in type(model.graph.free[name].owner.op).__mro__}
-        if block.discrete or family.isdisjoint(_MAY_HAVE_ATOMS):
+        op = model.graph.free[name].owner.op
+        if block.discrete or not may_have_atoms(op):
             continue
         draws = np.sort(points[:, block.columns], axis=0)
         repeats = (draws[1:] == draws[:-1]) | ~np.isfinite(draws[1:])
-        if "CensoredRV" in family or repeats.any():
+        if isinstance(op, CensoredRV) or repeats.any():
             raise EvidenceError(
                 f"The prior of '{name}' mixes a density with a point mass, so it cannot be "
                 "integrated as written. Build it from a Bernoulli indicator or a clip of a "

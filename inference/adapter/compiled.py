@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytensor
 from numpy.typing import NDArray
+from pymc.distributions.distribution import PartialObservedRV
 
 from ..batch import CheckedFunction, Program
 from ..batch.jax_backend import through_jax
 from .distributions.charts import is_discrete
+from .distributions.families import family_of
 from .graph import ModelGraph
 from .structure import Structure
 
@@ -53,8 +55,7 @@ class CompiledModel:
         for name, coordinates in structure.coordinates.items():
             shape, variable = coordinates.type.shape, graph.free[name]
             columns = slice(self.dimension, self.dimension + math.prod(shape))
-            simplex = type(variable.owner.op).__name__ == "DirichletRV"
-            simplex &= name not in graph.transforms
+            simplex = family_of(variable).simplex and name not in graph.transforms
             discrete, bounded = is_discrete(variable), name in structure.transformed
             self.blocks[name] = Block(columns, shape, discrete, bounded, simplex)
             self.dimension = columns.stop
@@ -135,8 +136,10 @@ class CompiledModel:
     def in_pymc_coordinates(self) -> bool:
         """Whether, fully centred, the density is any sampler's own up to a constant."""
         graph, structure = self.graph, self.structure
-        families = {type(x.owner.op).__name__ for x in graph.free.values()}
-        unusual = families & {"ICARRV", "VonMisesRV", "PartialObservedRV"}
+        unusual = any(
+            family_of(x).own_coordinates or isinstance(x.owner.op, PartialObservedRV)
+            for x in graph.free.values()
+        )
         tied = any(graph.free[name].owner.op.ndim_supp for name in structure.transformed)
         discrete = not all(map(self.is_continuous, graph.free))
         changed = graph.transforms or graph.untransformed or structure.imputed

@@ -15,25 +15,14 @@ from pytensor.tensor.random.op import RandomVariable
 from ..batch import Program, simplify
 from ..errors import EvidenceError
 from .compiled import CompiledModel
+from .distributions.families import family_of
 from .graph import ModelGraph
-
-# The parameter that sets each family's width, and the power of the width that it goes as.
-_WIDTHS = {
-    **dict.fromkeys(["ExponentialRV", "HalfCauchyRV", "ZeroSumNormalRV"], (0, 1)),
-    **dict.fromkeys(["NormalRV", "HalfNormalRV", "LogNormalRV", "TruncatedNormalRV"], (1, 1)),
-    **dict.fromkeys(["CauchyRV", "LaplaceRV", "LogisticRV", "GumbelRV", "SkewNormalRV"], (1, 1)),
-    **dict.fromkeys(["GammaRV", "InvGammaRV", "WeibullBetaRV", "HalfStudentTRV"], (1, 1)),
-    "StudentTRV": (2, 1),
-    "MvNormalRV": (1, 2),
-    "MvStudentTRV": (2, 2),
-    "DirichletRV": (0, -2),
-}
 
 
 def has_width(graph: ModelGraph, name: str) -> bool:
     if name not in graph.free:
         return _data_named(graph, name) is not None
-    return type(graph.free[name].owner.op).__name__ in (*_WIDTHS, "UniformRV", "BetaRV")
+    return family_of(graph.free[name]).widen is not None
 
 
 def _data_named(graph: ModelGraph, name: str) -> Any:
@@ -54,20 +43,11 @@ def widened(graph: ModelGraph, name: str, factor: NDArray | float) -> ModelGraph
         data = _data_named(graph, name)
         return graph.substituted({data: pytensor.shared(data.get_value() * factor)})
     variable = graph.free[name]
-    node, family = variable.owner, type(variable.owner.op).__name__
+    node, widen = variable.owner, family_of(variable).widen
+    assert widen is not None
     if node.op.ndim_supp and np.ndim(factor):
         raise EvidenceError(f"The elements of '{name}' share one prior, so widen all of it.")
-    parameters = list(node.op.dist_params(node))
-    if family == "UniformRV":
-        lower, upper = parameters
-        # An amplitude or a scale keeps its bound at zero.
-        pivot = pt.switch(pt.eq(lower * upper, 0), 0.0, (lower + upper) / 2)
-        changed = [pivot + dial * (bound - pivot) for bound in parameters]
-    elif family == "BetaRV":
-        changed = [x / dial**2 for x in parameters]
-    else:
-        position, power = _WIDTHS[family]
-        changed = [x * dial**power if i == position else x for i, x in enumerate(parameters)]
+    changed = widen(dial, *node.op.dist_params(node))
     size = node.op.size_param(node)
     if isinstance(node.op, RandomVariable):
         rebuilt = node.op.make_node(node.inputs[0], size, *changed).outputs[1]

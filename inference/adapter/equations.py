@@ -17,19 +17,12 @@ from pytensor.tensor.basic import get_underlying_scalar_constant_value
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Sum
 
+from .distributions.families import family_of
 from .uncompiled import NUMPY_MODE
 
 _SUM, _PRODUCT, _ATOM = range(3)
 _TRANSPARENT = {"identity", "cast", "specifyshape", "checkandraise", "checkparametervalue", "alloc"}
 _SIGNS = {"add": "+", "sub": "\u2212", "gt": ">", "lt": "<", "ge": "≥", "le": "≤", "eq": "="}
-# PyTensor holds these parameters in a form that a reader could mistake for another.
-_PARAMETER_NAMES = {
-    "Exponential": ("mean",),
-    "Gamma": ("shape", "scale"),
-    "InverseGamma": ("shape", "scale"),
-    "Weibull": ("shape", "scale"),
-    "NeighbourField": ("level", "level sd", "scale", "kind", "log constant"),
-}
 
 
 @dataclass(frozen=True)
@@ -117,7 +110,7 @@ class _Writer:
         except (AttributeError, ValueError):
             parameters = [each for each in node.inputs if hasattr(each.type, "dtype")]
         arguments = [self.formula(parameter).markup for parameter in parameters]
-        for position, label in enumerate(_PARAMETER_NAMES.get(name, ())[: len(arguments)]):
+        for position, label in enumerate(family_of(variable).parameter_names[: len(arguments)]):
             arguments[position] = _row(_tag("mtext", label), _tag("mo", "="), arguments[position])
         return _call(name, arguments)
 

@@ -366,7 +366,7 @@ def _parents_first(graph: ModelGraph) -> ModelGraph:
 def _without_point_masses(graph: ModelGraph) -> ModelGraph:
     for name in list(graph.free):
         variable = graph.free[name]
-        if type(variable.owner.op).__name__ == "DiracDeltaRV":
+        if type(variable.owner.op) is pm.DiracDelta.rv_type:
             value = variable.owner.op.dist_params(variable.owner)[0]
             graph = graph.with_fixed(name, value)
     return graph

@@ -21,10 +21,11 @@ from pytensor.graph import ancestors
 from ...declare import Interval
 from ..batch import CheckedFunction, Program, simplify
 from ..errors import EvidenceError
-from .audit import audit
+from .audit import audit, may_have_atoms
 from .build import compile_graph
 from .distributions import charts
-from .distributions.factors import Factors, factors_of, is_smooth
+from .distributions.factors import Factors, is_smooth
+from .distributions.families import Family, family_of
 from .graph import ModelGraph, replaced
 from .misfits import misfits_named
 from .structure import Structure, depends
@@ -89,7 +90,7 @@ class Joint:
         symbolic = structure.graph
         self._variables = symbolic.free | symbolic.observed
         # Of the audit's faults only a point mass would mislead here, and only these can hide one.
-        if any(not self.family(name) or self.title(name) == "Censored" for name in graph.free):
+        if any(not self.family(n) or may_have_atoms(x.owner.op) for n, x in graph.free.items()):
             audit(self.compiled)
         self._own = self._values | symbolic.observations
         self._at = {x: self._own[name] for name, x in self._variables.items()}
@@ -133,6 +134,10 @@ class Joint:
 
     def is_multivariate(self, name: str) -> bool:
         return bool(self._variables[name].owner.op.ndim_supp)
+
+    def facts(self, name: str) -> Family:
+        """The row of the table of families for a term. A potential's is empty."""
+        return family_of(self._variables[name]) if name in self._variables else Family()
 
     def family(self, name: str) -> str:
         """PyMC's name for the distribution, such as "gamma". Empty for a user's own."""
@@ -195,12 +200,16 @@ class Joint:
     def _factors(self, names: Sequence[str]) -> Factors | None:
         values, kept = [self._values[name] for name in names], Factors()
         for term in self.terms_using(names):
-            parameters = self._parameters(term) if self.family(term) else []
-            found = factors_of(self.family(term), self._own.get(term), parameters)
-            if found is None or not all(is_smooth(value, parameters) for value in values):
+            facts = self.facts(term)
+            if facts.factors is None:
                 return None
-            if self.family(term) == "uniform" and term not in names:
+            parameters = self._parameters(term)
+            if not all(is_smooth(value, parameters) for value in values):
+                return None
+            if facts.flat_between_bounds and term not in names:
                 return None  # its bounds would truncate the conditional
+            own, *given = (x.astype("float64") for x in (self._own[term], *parameters))
+            found = facts.factors(own, *given).spread(own)
             for weight, base in (simplify(pair) for pair in found.logs):
                 kept.logs.extend([(weight, base)] if depends(base, values) else [])
             kept.rates.extend(x for x in simplify(found.rates) if depends(x, values))

@@ -20,13 +20,13 @@ from pytensor.tensor.random import basic
 from ..batch import Program, simplify
 from ..batch.algebra import Gram
 from .compiled import CompiledModel, Terms
+from .distributions.families import family_of
 from .graph import replaced
 from .structure import Structure, depends, total_of
 
 _MOST_COEFFICIENTS = 24
 _MOST_OTHERS = 30  # the collapsed model has no gradient
 _PROBE_POINTS = 16
-_LOG_CONCAVE = ("Normal", "HalfNormal", "TruncatedNormal", "Uniform", "Exponential", "Laplace")
 
 
 def _mean_and_sd(structure: Structure, name: str) -> tuple[Any, Any] | None:
@@ -68,14 +68,14 @@ def _response(structure: Structure) -> tuple[list[str], Program] | None:
 
 def _is_log_concave(model: CompiledModel, name: str, points: NDArray) -> bool:
     """Whether the prior is. A Gaussian conditional would hide a spike, a pole or a long tail."""
-    node = model.graph.free[name].owner
-    family = type(node.op).__name__.removesuffix("RV")
+    variable = model.graph.free[name]
+    node, family = variable.owner, family_of(variable)
     # Only a normal prior enters the equations with its parents' values. Others enter as averages.
-    if family != "Normal" and model.graph.free_ancestors(node.inputs):
+    if not isinstance(node.op, basic.NormalRV) and model.graph.free_ancestors(node.inputs):
         return False
-    if family not in ("Gamma", "Beta"):
-        return family in _LOG_CONCAVE
-    # These are if they stay finite at their bounds, and so fall as fast as exp(-|coordinate|).
+    if not (family.log_concave and family.poles):
+        return family.log_concave
+    # A density with no pole falls at least as fast as exp(-|coordinate|), towards either end.
     columns = model.blocks[name].columns
     probes = np.tile(points[:_PROBE_POINTS], (4, 1, 1))
     offsets = np.array([-14.0, 14.0, -15.0, 15.0])[:, None, None]

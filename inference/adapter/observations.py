@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.data import MinibatchOp
 from pymc.distributions.custom import CustomDistRV
 from pymc.pytensorf import constant_fold
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph import ancestors, clone_replace
 from pytensor.tensor import TensorType
@@ -24,7 +26,7 @@ def refuse_minibatches(model: Any) -> None:
         others = [x for x in model.basic_RVs if x is not variable]
         roots = [variable, model.rvs_to_values.get(variable, variable)]
         nodes = [x.owner for x in ancestors(roots, others) if x.owner]
-        if any(type(node.op).__name__.startswith("Minibatch") for node in nodes):
+        if any(isinstance(node.op, MinibatchOp | MinibatchRandomVariable) for node in nodes):
             raise EvidenceError(
                 f"'{variable.name}' is fitted to minibatches, and the evidence needs every row at "
                 "once. Pass all the data, without pm.Minibatch or total_size."

@@ -271,7 +271,7 @@ def _unused_imputations(graph: ModelGraph) -> list[str]:
         for name, variable in graph.free.items()
         if name.endswith("_unobserved")
         and name not in graph.transforms
-        and type(variable.owner.op).__name__ != "PartialObservedRV"
+        and not isinstance(variable.owner.op, pm.distributions.distribution.PartialObservedRV)
     ]
     parameters = [x for variable in graph.free.values() for x in variable.owner.inputs]
     users = [*parameters, *graph.likelihood_inputs(), *graph.prior_terms.values()]

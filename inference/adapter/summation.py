@@ -11,6 +11,8 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import vectorize_graph
 
+from .distributions.families import family_of
+
 MOST_VALUES = 200
 
 
@@ -26,18 +28,11 @@ class Summed:
 
 def finite_support(variable: Any) -> tuple[Any, Any] | None:
     """The least and greatest value of a discrete variable, for the families that have them."""
-    op = variable.owner.op
-    family = type(op).__name__
-    if family == "BernoulliRV":
-        return pt.as_tensor(0), pt.as_tensor(1)
-    if family == "CategoricalRV":
-        return pt.as_tensor(0), op.dist_params(variable.owner)[0].shape[-1] - 1
-    if family in ("BinomialRV", "BetaBinomialRV"):
-        return pt.as_tensor(0), op.dist_params(variable.owner)[0].max()
-    if family == "DiscreteUniformRV":
-        lower, upper = op.dist_params(variable.owner)
-        return lower.min(), upper.max()
-    return None
+    node, family = variable.owner, family_of(variable)
+    if not family.summable:
+        return None
+    low, high = (pt.as_tensor(end) for end in family.support(*node.op.dist_params(node)))
+    return low.min().astype("int64"), high.max().astype("int64")
 
 
 def tables(summed: Summed, variable: Any, size: int, terms: dict[str, Any]) -> dict[str, Any]:

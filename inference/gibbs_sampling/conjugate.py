@@ -17,16 +17,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from ..adapter import Joint, State
+from ..adapter import Conditional, Joint, State
 from ..structure.blanket import unflattened
-from .rounding import TINY, can_censor, censored
+from .rounding import ALMOST_ONE, TINY
 from .settings import GIBBS
 from .updates import Update
 from .wording import formulas
 
 _FAR = 2.0**64  # a linear function's slope, measured over this distance, loses no digit
-_POSITIVE = ("gamma", "invgamma", "exponential", "halfnormal", "half_flat", "weibull")
-_GAUSSIAN = ("normal", "multivariate_normal", "flat")
 
 
 class Conjugate(Update):
@@ -42,7 +40,7 @@ class Conjugate(Update):
         self.names, self.size = list(names), sum(map(joint.size, names))
         self._terms = joint.terms(joint.terms_using(names))
         self._shapes = {name: joint.shapes[name] for name in names}
-        self.censors = can_censor(joint.family(self.name))
+        self.censors = joint.facts(self.name).poles is not None
         self._probes = self.shaped(self.probe_values()[..., None])
 
     @abstractmethod
@@ -154,7 +152,7 @@ class Beta(Conjugate):
         return a, b
 
     def sample(self, parameters: Any, rng: np.random.Generator) -> NDArray:
-        return censored("beta", rng.beta(*parameters))
+        return np.clip(rng.beta(*parameters), TINY, ALMOST_ONE)
 
     def log_density(self, parameters: Any, x: NDArray) -> NDArray:
         return _beta_log_density(parameters[0][:, None], parameters[1][:, None], x).sum(axis=0)
@@ -306,10 +304,10 @@ class JointNormal(Normal):
 
 def conjugate_candidates(joint: Joint, names: Sequence[str], probes: State) -> Iterator[Conjugate]:
     """The conditionals that the variables' own families allow. Any of them may be wrong."""
-    factors, family = joint.factors(names), joint.family(names[0])
+    factors, facts = joint.factors(names), joint.facts(names[0])
     if factors is None:
         return
-    if all(joint.family(name) in _GAUSSIAN for name in names):
+    if all(joint.facts(name).conditional is Conditional.NORMAL for name in names):
         if len(names) == 1:
             yield Normal(joint, names)
         size, outputs = sum(map(joint.size, names)), factors[0](probes)
@@ -319,15 +317,17 @@ def conjugate_candidates(joint: Joint, names: Sequence[str], probes: State) -> I
             yield JointNormal(joint, names)
     elif len(names) > 1:
         return
-    elif family in _POSITIVE:
+    elif facts.conditional is Conditional.GAMMA:
         yield from (Gamma(joint, names, power) for power in (1, -1, -2, 2))
-    elif family == "dirichlet":
+    elif facts.conditional is Conditional.DIRICHLET:
         yield Dirichlet(joint, names)
-    elif family == "beta" or (family == "uniform" and _is_unit(joint, names[0], probes)):
+    elif facts.conditional is Conditional.BETA or _is_unit_uniform(joint, names[0], probes):
         yield Beta(joint, names)
 
 
-def _is_unit(joint: Joint, name: str, probes: State) -> bool:
+def _is_unit_uniform(joint: Joint, name: str, probes: State) -> bool:
+    if not joint.facts(name).flat_between_bounds:
+        return False
     bounds = joint.parameters(name)
     low, high = bounds(probes)
     return not bounds.names and bool((low == 0).all() and (high == 1).all())

@@ -12,33 +12,27 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
-from ..adapter import Joint, State
+from ..adapter import Family, Joint, State
 
 TINY = 1e-300
 # Floats are still closely spaced here, beside their distance from 1.
 ALMOST_ONE = 1 - 2.0**-48
 
-# Each family's least and greatest value, and which of its parameters is the a of each edge.
-_LIMITS = {
-    "beta": (TINY, ALMOST_ONE),
-    "gamma": (TINY, np.inf),
-    "dirichlet": (TINY, np.inf),
-    "invgamma": (-np.inf, 1 / TINY),
-}
-_POWERS = {"beta": (0, 1), "gamma": (0, 0), "dirichlet": (0, 0), "invgamma": (0, 0)}
+
+def _limits(family: Family) -> tuple[float, float]:
+    """The least and greatest value that a draw is left with."""
+    at_zero, at_top = family.poles or (None, None)
+    top = np.inf if at_top is None else ALMOST_ONE if family.support()[1] == 1 else 1 / TINY
+    return -np.inf if at_zero is None else TINY, top
 
 
-def can_censor(family: str) -> bool:
-    return family in _LIMITS
+def censored(family: Family, draws: NDArray) -> NDArray:
+    return np.clip(draws, *_limits(family)) if family.poles else draws
 
 
-def censored(family: str, draws: NDArray) -> NDArray:
-    return np.clip(draws, *_LIMITS[family]) if can_censor(family) else draws
-
-
-def _at_limits(family: str, x: NDArray) -> tuple[NDArray, NDArray]:
+def _at_limits(family: Family, x: NDArray) -> tuple[NDArray, NDArray]:
     """With room for the rounding of a draw that was inverted or normalised after its censoring."""
-    low, high = _LIMITS[family]
+    low, high = _limits(family)
     return x <= low * (1 + 1e-9), x >= (high if high < 1 else high * (1 - 1e-9))
 
 
@@ -51,13 +45,14 @@ def often_rounded(draws: NDArray) -> bool:
 
 def censored_among(joint: Joint, names: Collection[str], state: State) -> list[str]:
     """Those of these variables that have an element at a limit in ``state``."""
-    return [name for name in names if np.any(_at_limits(joint.family(name), state[name]))]
+    return [name for name in names if np.any(_at_limits(joint.facts(name), state[name]))]
 
 
 def log_correction(joint: Joint, name: str, state: State, candidates: State) -> NDArray:
     """What to add to the variable's log density, at ``candidates`` for one of its parents."""
-    family, parameters = joint.family(name), joint.parameters(name).over(state, candidates)
+    family, parameters = joint.facts(name), joint.parameters(name).over(state, candidates)
     below, above = _at_limits(family, state[name][..., None, :])
-    low, high = (np.log(parameters[index]) for index in _POWERS[family])
+    assert family.poles is not None
+    low, high = (0.0 if at is None else np.log(parameters[at]) for at in family.poles)
     correction = -np.where(below, low, 0.0) - np.where(above, high, 0.0)
     return correction.sum(axis=-3) if joint.is_multivariate(name) else correction

@@ -18,12 +18,9 @@ from ..adapter import Function, Joint, State, batch_size
 from ..errors import EvidenceError
 from ..structure.blanket import Blanket, Group
 from ..structure.quadrature import integrate, sum_integers
-from .rounding import can_censor, censored
+from .rounding import censored
 from .settings import GIBBS
 from .wording import formulas
-
-# PyTensor holds these parameters in a form that a reader could mistake for another.
-_PARAMETER_NOTES = {"exponential": "mean", "gamma": "shape, scale", "halfnormal": "origin, scale"}
 
 
 class Update(ABC):
@@ -63,20 +60,20 @@ class FromPrior(Update):
 
     def __init__(self, joint: Joint, name: str, draw: Function) -> None:
         super().__init__(joint, name)
-        self._draw, self._family = draw, joint.family(name)
-        self.censors = can_censor(self._family)
+        self._draw, self._facts = draw, joint.facts(name)
+        self.censors = self._facts.poles is not None
 
     def draw(self, state: State, rng: np.random.Generator) -> NDArray:
-        return censored(self._family, self._draw(state, rng)[0])
+        return censored(self._facts, self._draw(state, rng)[0])
 
     def agrees(self, state: State, rng: np.random.Generator) -> bool:
         return True  # it is the model's own distribution, so nothing was matched
 
     def describe(self, probes: State) -> str:
-        joint, family = self.joint, self._family
-        parameters = joint.parameters(self.name)(probes) if family else []
+        joint, names = self.joint, self._facts.parameter_names
+        parameters = joint.parameters(self.name)(probes) if joint.family(self.name) else []
         written = formulas(parameters, probes, joint.neighbours(self.name))
-        note = f" as ({_PARAMETER_NOTES[family]})" if family in _PARAMETER_NOTES else ""
+        note = f" as ({', '.join(names)})" if names else ""
         return joint.title(self.name) + (f"({written}){note}" if written else ", as declared")
 
     def density(self, state: State, element: int, points: NDArray) -> NDArray:

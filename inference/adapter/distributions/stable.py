@@ -32,7 +32,7 @@ from pytensor.tensor.type_other import NoneConst
 
 from ....declare.intervals import log_mass_between
 from ...errors import EvidenceError
-from .families import FAMILIES, Family
+from .families import FAMILIES, Family, family_of
 from .special import LOG_2PI, log_rising, unpadded
 
 _active = ContextVar("stable_forms", default=False)
@@ -85,7 +85,8 @@ for _kind, _family in FAMILIES.items():
 def _bound(end: Any, whole: Any, x: Any) -> Any:
     """Our formulas broadcast. Others may need a bound of the value's own shape."""
     end = end.astype("float64")
-    return end if type(whole.owner.op) in FAMILIES else pt.broadcast_arrays(end, x)[0]
+    family = family_of(whole)
+    return end if family.density or family.tails else pt.broadcast_arrays(end, x)[0]
 
 
 def _window(op: Any, x: Any, inputs: Any) -> tuple[Any, Any, Any]:
