@@ -7,7 +7,6 @@ The first three run by default. ``real`` restores the Hubble frame, which takes 
 
 import argparse
 import itertools
-import resource
 import secrets
 import tempfile
 import time
@@ -32,6 +31,7 @@ from bayeszoo.models.saturn import Detector, blurred_image
 from scipy import signal, special
 from skimage import data as pictures
 from skimage import restoration, transform
+from timing import peak_megabytes
 
 # The adaptive prior's constants were chosen on the first four.
 SCENES = ("planet", "camera", "moon", "coins", "shepp_logan_phantom", "astronaut", "cat", "text")
@@ -119,7 +119,7 @@ def real(seeds):
     start = time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
         outcome = run_study("saturn", data="hst-saturn", out=f"{folder}/run", seed=seeds[0])
-    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    memory = peak_megabytes() / 1024
     print(outcome.results["headline"], f"{time.perf_counter() - start:.0f} s, {memory:.1f} GB")
 
 

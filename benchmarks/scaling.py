@@ -1,11 +1,9 @@
 """Large problems: a thousand parameters from a NUTS trace, and ever more observations."""
 
-import resource
-
 from bayeszoo.evidence import log_evidence
 from bayeszoo.inference import sample
 from reference import kinds, suite
-from timing import print_header, print_row, quieten, timed
+from timing import peak_megabytes, print_header, print_row, quieten, timed
 
 QUIET = {"random_seed": 0, "progressbar": False}
 HIERARCHIES = {
@@ -21,7 +19,7 @@ def main():
         log_evidence(suite.regression(5, n)[0], time_limit=1e-3, **QUIET)
         model, truth = suite.regression(5, n)
         fit, seconds = timed(log_evidence, model, **QUIET)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+        peak = peak_megabytes()
         print_row(n, fit.log_z - truth, fit.se, seconds, peak)
     print_header("1,000 groups", "Error", "se", "Reliable", "Evidence s", "Sampling s")
     for name, problem in HIERARCHIES.items():

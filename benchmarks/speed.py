@@ -8,7 +8,6 @@ whole, imports included.
 import argparse
 import multiprocessing
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -22,7 +21,7 @@ from bayeszoo import evidence, inference
 from bayeszoo.case_studies import STUDIES
 from bayeszoo.evidence.remote import run_all
 from reference import kinds
-from timing import print_header, print_row, quieten, timed
+from timing import peak_megabytes, print_header, print_row, quieten, timed
 
 QUIET = {"random_seed": 0, "progressbar": False}
 SIZES = (50, 5000)
@@ -116,7 +115,7 @@ def commands(names):
             command = [sys.executable, "-m", "bayeszoo.cli", *words]
             os.environ["BAYESZOO_CACHE"] = folder  # so that no fit is reused
             _, seconds = timed(subprocess.run, command, cwd=folder, capture_output=True, check=True)
-        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024
+        peak = peak_megabytes(children=True)
         print_row(f"`bayeszoo {' '.join(words)}`", seconds, peak)
 
 

@@ -10,6 +10,7 @@ Needs ``uv sync --group peers``.
 import argparse
 import logging
 import signal
+import threading
 
 import blackjax
 import dynesty
@@ -166,14 +167,18 @@ def time_to_goal(run, truth, limit):
     def stop(*_):
         raise OutOfTime
 
-    signal.signal(signal.SIGALRM, stop)
-    signal.setitimer(signal.ITIMER_REAL, limit)
+    # A signal is what interrupts the main thread, and this one exists on every system.
+    usual = signal.signal(signal.SIGTERM, stop)
+    timer = threading.Timer(limit, signal.raise_signal, [signal.SIGTERM])
+    timer.start()
     try:
         (log_z, error), seconds = timed(run)
     except (OutOfTime, SystemError):  # Numba wraps an exception raised during its call
         return limit, f"over {limit:.0f}"
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        timer.cancel()
+        timer.join()
+        signal.signal(signal.SIGTERM, usual)
     if abs(log_z - truth) > 3 * error:
         return np.inf, f"off by {log_z - truth:.2g}"
     seconds *= (error / GOAL) ** 2
