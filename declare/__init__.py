@@ -1,4 +1,8 @@
-"""What a model's author adds to plain PyMC."""
+"""What a model's author adds to plain PyMC.
+
+Start at ``marks.py``, which says whether a term is prior or likelihood, and ``intervals.py``, for
+censored data. The rest are operations and priors for images, built on ``batch_op.py``.
+"""
 
 from .convolution import convolve
 from .counts import PoissonGaussian

@@ -2,6 +2,8 @@
 
 Each is the module of the same name, and defines a ``LESSON`` and an ``experiment`` that takes the
 lesson's controls as keywords.
+
+Start at ``lesson.py``, which they share, and then ``occam.py``.
 """
 
 DEMOS = {

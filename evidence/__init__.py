@@ -1,4 +1,9 @@
-"""Log evidences and Bayes factors for any PyMC model, each with an error and a verdict."""
+"""Log evidences and Bayes factors for any PyMC model, each with an error and a verdict.
+
+Start at ``api.py``: it has an estimator in ``methods/`` measure, ``checks.py`` judge, and returns
+the ``Evidence`` of ``result.py``. ``ratio.py`` makes a Bayes factor of two. ``families/`` weighs
+many models at once, and ``referee/`` questions finished fits.
+"""
 
 from ..inference import EvidenceError
 from .api import log_evidence

@@ -1,4 +1,9 @@
-"""Any ``pm.Model`` in; draws or an optimum out."""
+"""Any ``pm.Model`` in; draws or an optimum out.
+
+Start at ``adapter/``, which turns a model into functions of arrays, and ``target.py``, which is
+what a sampler sees of them. ``sampling.py`` is the way in to ``smc/``, and ``monitor.py`` has the
+seeds and time limits. Each other folder is one family of algorithms.
+"""
 
 from .errors import EvidenceError
 from .expectation_maximisation.algorithm import EMResult, em

@@ -93,5 +93,8 @@ def test_every_package_is_installed_and_can_be_read_at_a_glance():
     names = {".".join(["bayeszoo", *folder.relative_to(ROOT).parts]) for folder in folders}
     assert names == set(listed["tool"]["setuptools"]["packages"])
     for folder in folders:
-        assert ast.get_docstring(ast.parse((folder / "__init__.py").read_text(encoding="utf-8")))
+        opening = ast.get_docstring(ast.parse((folder / "__init__.py").read_text(encoding="utf-8")))
+        assert re.search(r"[Ss]tart\s+at", opening), folder
+        for name in re.findall(r"``(\w+\.py|\w+/)``", opening):
+            assert (folder / name).exists() or any(folder.glob(f"*/{name}")), (folder, name)
         assert len(list(folder.glob("*.py"))) <= 24, folder

@@ -1,1 +1,4 @@
-"""Many models at once. Start at ``comparison.py``."""
+"""Many models at once: their probabilities, each with its error.
+
+Start at ``comparison.py``.
+"""

@@ -1,4 +1,5 @@
 """A referee's questions about finished fits: priors, calibration, hypotheses, averages and fit.
 
-Each question has one file, named after it, and none depends on another's answer.
+Each question has one file, named after it, and none depends on another's answer. Start at
+``sensitivity.py``.
 """

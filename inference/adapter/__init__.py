@@ -1,4 +1,9 @@
-"""The one place that knows PyMC's internals: a ``pm.Model`` in, functions of a batch out."""
+"""The one place that knows PyMC's internals: a ``pm.Model`` in, functions of a batch out.
+
+Start at ``graph.py``, which reads the model, and ``compiled.py``, which is what samplers get.
+``build.py`` leads from one to the other, through the symbolic functions of ``structure.py``. Gibbs
+and EM use ``joint.py`` instead, which gives a few terms at a time.
+"""
 
 from .audit import audit, require_fitting_arrays
 from .build import check_backend, compile_graph
