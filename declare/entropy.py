@@ -45,18 +45,6 @@ def entropy_field(name: str, alpha: Any, level: Any, shape: tuple[int, ...]) -> 
     return image
 
 
-def entropy_log_density(image: NDArray, alpha: float, level: float) -> NDArray:
-    """The normalised log density of each pixel."""
-    entropy = image - level - special.xlogy(image, image / level)
-    return alpha * entropy - 0.5 * np.log(image) - entropy_log_normaliser(alpha, level)
-
-
-def entropy_log_normaliser(alpha: float, level: float) -> float:
-    """log Z(alpha) for one pixel."""
-    logs, log_density = _on_nodes(alpha * level)
-    return float(np.log(np.trapezoid(np.exp(log_density), logs)) + 0.5 * np.log(level))
-
-
 def _on_nodes(strength: float) -> tuple[NDArray, NDArray]:
     """Values of log(f / m), crowded where the mass is, and their unnormalised log density."""
     middle, width = np.log1p(0.1 / strength), 1 / np.sqrt(1 + strength)

@@ -5,7 +5,7 @@ import pytensor.tensor as pt
 import pytest
 from bayeszoo.declare.convolution import convolve
 from bayeszoo.declare.counts import PoissonGaussian, log_density_of_counts
-from bayeszoo.declare.entropy import EntropyQuantile, entropy_log_density, entropy_log_normaliser
+from bayeszoo.declare.entropy import EntropyQuantile, _on_nodes
 from bayeszoo.declare.neighbours import (
     LOG_VOLUMES,
     NeighbourField,
@@ -68,6 +68,18 @@ def test_counts_with_read_noise_in_detector_units():
     check_gradient(log_density, *point)
     found = log_density(3.0, 2.5, 3.0, 0.5).eval(mode=NUMPY_MODE)
     assert found == pytest.approx(brute_force(9.0, 7.5, 1.5) + np.log(3), abs=1e-6)
+
+
+def entropy_log_density(image, alpha, level):
+    """The normalised log density of each pixel."""
+    entropy = image - level - special.xlogy(image, image / level)
+    return alpha * entropy - 0.5 * np.log(image) - entropy_log_normaliser(alpha, level)
+
+
+def entropy_log_normaliser(alpha, level):
+    """log Z(alpha) for one pixel."""
+    logs, log_density = _on_nodes(alpha * level)
+    return float(np.log(np.trapezoid(np.exp(log_density), logs)) + 0.5 * np.log(level))
 
 
 @pytest.mark.parametrize(("alpha", "level"), [(1e-6, 0.1), (0.3, 2.0), (50.0, 4.0)])
