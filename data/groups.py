@@ -45,7 +45,7 @@ def read_groups(table: Table, columns: Sequence[str] | None = None) -> tuple[Gro
         successes > trials,
         f"{first!r} exceeds {second!r}. The order is --columns SUCCESSES,TRIALS",
     )
-    # With only two groups above it, a true one would too often be their sum by chance.
+    # A total is recognised only under three or more groups. Two would often match one by chance.
     if len(frame) > 3 and all(2 * x[-1] == x.sum() > 0 for x in (successes, trials)):
         raise InputError(
             f"{table.origin}, line {frame.index[-1]}: this row is the sum of those above, so it "

@@ -19,7 +19,8 @@ def scan_starts(x: np.ndarray) -> list[int]:
 
     starts, covered = [0], sweeps[0][2]
     for start, _, points in sweeps[1:]:
-        # Each must reach into the other, which one mistyped x does not bring about.
+        # A new scan and the earlier ones must each have several points within the other's range,
+        # so that one mistyped x does not start a scan.
         if min(within(points, covered), within(covered, points)) >= _SWEEP - 1:
             starts, covered = [*starts, start], points
         else:
@@ -59,7 +60,8 @@ def reads_across(block: np.ndarray, ragged: bool) -> bool:
     across = max(np.mean(np.diff(block) ** 2), np.mean((block[1:, 0] - block[:-1, -1]) ** 2))
     if across >= 2 * down:
         return False
-    # Noise hides that in a broad signal. Each row then still slopes as the rows' means do.
+    # In a broad, noisy signal the steps across and down are both mostly noise. But if the rows
+    # run on, the slope within each still matches the slope between the neighbouring rows' means.
     means, width = block.mean(axis=1), block.shape[1]
     expected = np.outer(means[2:] - means[:-2], np.arange(width) - (width - 1) / 2) / (2 * width)
     found = (block - means[:, None])[1:-1]

@@ -75,8 +75,8 @@ def analyse(options: Options, run: Run) -> Report:
     check = check_classes(y, p, measurements, run.rng("goodness of fit"))
     report = predictor_report(rows.outcome, regression(attributes, y), factors, path, check)
 
-    # A third of the prior's width wins each weight at most log 3, and keeps about a ninth of any
-    # support or more. So only the close calls can turn on it.
+    # Narrowing the prior to a third raises a log Bayes factor by at most log 3 for each weight, and
+    # leaves about a ninth or more of a positive one. So only close calls need a sensitivity curve.
     curves = {}
     for name, factor in factors.items():
         if name == attributes[-1].name or -1.5 - 1.1 * len(labels[name]) < factor.log_bf < 10:

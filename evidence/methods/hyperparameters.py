@@ -21,7 +21,7 @@ from ...inference.monitor import Monitor
 
 _MOST_ROUNDS = 14
 _LONGEST_STEP = 1.5  # in coordinates, which for a scale are logarithms
-_SKEW = 0.25  # standard deviations between the mean and the mode
+_SKEW = 0.25  # a mean this many standard deviations from the mode marks a skewed posterior
 _NARROW = 0.04  # a posterior narrower than this in such coordinates is taken to be Gaussian
 
 
@@ -65,15 +65,15 @@ class Profile:
 
 @dataclass(frozen=True)
 class Marginal:
-    """The best values of the held coordinates, and the posterior about them."""
+    """The best values of the hyperparameters, and the posterior about them."""
 
     top: Expansion
-    root: NDArray  # white rows times this are offsets of the held coordinates
-    drift: NDArray  # offsets times this are the moves of the whole maximum
-    log_volume: float  # the integral over the held coordinates, relative to its peak
+    root: NDArray  # standard normal rows times this are draws of the hyperparameters' offsets
+    drift: NDArray  # such offsets times this say how far the maximum over all unknowns moves
+    log_volume: float  # the integral over the hyperparameters, relative to its peak
     error: float
     found: bool
-    skewed: bool = False  # so much that Gaussian draws of the held coordinates would mislead
+    skewed: bool = False  # so much that Gaussian draws of the hyperparameters would mislead
 
 
 def marginalise(
@@ -102,7 +102,8 @@ def marginalise(
         length = np.abs(step).max()
         step *= min(1.0, reach / max(length, 1e-300))
         here = profile.top_at(step, drift)
-        # The differences across the stencil must stand clear of what the probes leave uncancelled.
+        # Shared probes cancel most of the log determinant's noise, but not all. So the stencil is
+        # kept wide enough for the log evidence to fall across it by more than that noise.
         wanted = np.sqrt((2 + 3 * profile.scatter) / np.maximum(np.abs(np.diag(curvature)), 1.0))
         inside = length <= reach and (np.abs(step) < widths).all()
         found = bool(values[0] > 1e-2 and inside and (widths < 2 * wanted).all())
@@ -110,8 +111,8 @@ def marginalise(
             break
         widths = np.maximum(wanted, np.minimum(np.abs(step) / 3, 0.25))
     log_volume = count / 2 * np.log(2 * np.pi) + np.linalg.slogdet(root)[1]
-    # The probes' noise leaves each coordinate a little off its peak.
-    # Even a narrow peak departs from a Gaussian, by about its variance.
+    # Two errors add: the probes' noise leaves each hyperparameter a little off its peak, and even
+    # a narrow peak departs from a Gaussian, by about its variance.
     error = min(profile.scatter, count / len(probes)) + 4 * np.minimum(root**2, _NARROW**2).sum()
     # Where the probes leave little noise, a narrow peak's shape is worth measuring too.
     broad = [axis for axis in root if np.abs(axis).max() > _NARROW or profile.scatter < 0.1]

@@ -42,7 +42,8 @@ def by_laplace(
     target = replace(population.target, model=model.recentred(1.0))
     points, modes, log_masses, peaked = _modes(target, population, rng)
     if model.centring and not peaked:
-        # A centred funnel has no mode, and then its uncentred form is the only one to try.
+        # A centred hierarchy's density can grow without limit as its scale shrinks. The uncentred
+        # form has the same integral, and may have a peak.
         target = replace(target, model=model.recentred(0.0))
         points, modes, log_masses, peaked = _modes(target, population, rng)
     log_z = float(log_sum_exp(log_masses))

@@ -33,7 +33,7 @@ from .hyperparameters import marginalise
 
 _WORK = 1e10  # passes over elements, beyond which only the fewest probes are used
 _FEWEST_PROBES, _USUAL_PROBES, _MOST_PROBES = 32, 128, 2048
-KEPT_NUMBERS = 4e7  # in the draws
+KEPT_NUMBERS = 4e7  # in all the stored draws together, which is 320 MB
 _MOST_DIRECTIONS = 256
 
 
@@ -253,7 +253,8 @@ def _next_term(top: Expansion, steps: NDArray) -> tuple[float, float]:
     shared = (products.sum(axis=1) - own) / (count - 1)
     cubics = (own + 2 * shared) / 6
     terms = quartics + cubics
-    # The quartic and cubic parts can cancel by chance. Later terms are put at a tenth of either.
+    # The quartic and cubic parts can cancel by chance, so their sum says nothing of later terms.
+    # Those are put at a tenth of the smaller part.
     later = 0.1 * min(abs(quartics.mean()), abs(cubics.mean()))
     return float(terms.mean()), float(np.hypot(terms.std(ddof=1) / np.sqrt(count), later))
 

@@ -67,16 +67,16 @@ def by_sandwich(
 
 def _sandwich(fit: LargeFit, target_se: float, monitor: Monitor) -> Finding:
     dimension, hyper = fit.model.dimension, fit.hyper
-    # Only a slowly mixing posterior needs a target as loose as 0.01 for each unknown, and there one
-    # long chain beats several short ones. The work is counted in trajectories for each group of
-    # chains, at about fifteen gradients each.
+    # A caller who accepts an error of 0.01 for each unknown is taken to have a posterior that mixes
+    # slowly, where one long chain beats several short ones.
     loose = target_se > 0.01 * dimension
+    # In Hamiltonian trajectories for each group of chains, at about fifteen gradients each.
     affordable = float(np.clip(_WORK / fit.work / 30 * (1 + 2 * loose), 100 * loose, 400))
     chains = 1 if loose else int(np.clip(affordable // 40, 1, 4))
     length = int(min(affordable, 200) if loose else affordable / chains)
     least = 4 if loose else int(np.clip(length // 12, 4, 6))
-    # A mode can be a narrow spike that traps the chains. Typical draws lie N / 2 below it, so a
-    # start that is already about that high is the safer one.
+    # A mode can be a narrow spike that traps the chains. With N unknowns, typical draws have a log
+    # density N / 2 below the mode's, so the point where the search began is safer if it is as high.
     near_enough = fit.top.value - fit.foot.value < max(dimension, _EASY_CLIMB)
     start = rebalanced(fit.foot, fit.blocks, fit.rng) if near_enough else fit.top
     # A Markov field has no prior draw, so it starts smoother than is typical. Its scale would fall

@@ -52,7 +52,8 @@ def by_tempering(
     most_work: float = MOST_WORK,
 ) -> Finding:
     """Passing ``settings`` fixes them, where otherwise larger runs follow a failed pair."""
-    # One run's look beyond the prior is enough: if it finds a mode, the pair will disagree.
+    # Only one run searches for modes beyond the prior's draws. If it finds one, the two runs
+    # disagree, and larger ones follow.
     pair, earlier = escalate(
         collapsed(model),
         lambda population: refine(population, target_se * np.sqrt(2), most_work / 3, monitor),

@@ -9,8 +9,9 @@ from .compiled import CompiledModel
 _WORK = 3e7  # for one batch of points, in passes over elements
 _WIDEST_AXES, _MOST_POINTS = 6, 500
 _MOST_NOISE = 0.1  # in log density, however loose the target
-# Numbers end at 1e308 and its reciprocal. If that cuts a posterior off, some of its draws need
-# numbers past the first of these, and nearly all need numbers past the second.
+# Floats end near 1e308 and 1e-308, and any posterior mass beyond is lost. That is detected by
+# evaluating as if they ended sooner. In such a posterior, ending at _NEAR_THE_END changes the
+# density of some draws, and ending at _HALF_WAY that of nearly all, so a few draws show it.
 _NEAR_THE_END, _HALF_WAY = 1e290, 1e150
 NOISE_REMEDY = (
     "Write it in logarithms, and so that no huge numbers cancel as in a difference of log-gammas, "
@@ -49,7 +50,8 @@ def rounding_noise(model: CompiledModel, points: NDArray, tolerance: float) -> t
         np.concatenate([_error(*part, largest) for part in parts])
         for largest in (np.inf, _NEAR_THE_END)
     )
-    # Both runs are disturbed alike. One that strays over a bound of the model shows nothing.
+    # Both evaluations get the same rounding noise, so any excess comes from the narrower range. An
+    # infinite error means that the noise crossed a bound of the model, which shows nothing.
     cut_off = (noise < np.inf) & (narrowed > np.nan_to_num(noise) + tolerance)
     noise = np.nan_to_num(noise, posinf=0)
     if (level := float(np.minimum(noise, 1).mean() / tolerance)) > 1:

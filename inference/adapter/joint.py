@@ -89,7 +89,8 @@ class Joint:
         self.intervals: dict[str, Interval] = {x.name: x for x in graph.intervals.values()}
         symbolic = structure.graph
         self._variables = symbolic.free | symbolic.observed
-        # Of the audit's faults only a point mass would mislead here, and only these can hide one.
+        # Gibbs and EM stay near the posterior, so a density that is undefined far out does no harm.
+        # A point mass in a prior would, and only a composite or a user's own family can have one.
         if any(not self.family(n) or may_have_atoms(x.owner.op) for n, x in graph.free.items()):
             audit(self.compiled)
         self._own = self._values | symbolic.observations
@@ -338,7 +339,7 @@ class Joint:
     def _prior_points(self, count: int, rng: np.random.Generator) -> NDArray:
         try:
             return self.compiled.draw(count, rng)
-        except ValueError:  # one extreme parent spoils a whole batch
+        except ValueError:  # NumPy refuses a whole batch for one extreme parameter, so split it
             if count == 1:
                 return np.ones((1, self.compiled.dimension))
             halves = (count // 2, count - count // 2)

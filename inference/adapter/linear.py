@@ -70,7 +70,8 @@ def _is_log_concave(model: CompiledModel, name: str, points: NDArray) -> bool:
     """Whether the prior is. A Gaussian conditional would hide a spike, a pole or a long tail."""
     variable = model.graph.free[name]
     node, family = variable.owner, family_of(variable)
-    # Only a normal prior enters the equations with its parents' values. Others enter as averages.
+    # The normal equations follow a normal prior as its parents move. Any other prior is stood in
+    # for by one fixed Gaussian, which would be wrong for most values of its parents.
     if not isinstance(node.op, basic.NormalRV) and model.graph.free_ancestors(node.inputs):
         return False
     if not (family.log_concave and family.poles):

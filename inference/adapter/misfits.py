@@ -53,7 +53,7 @@ def _refuse_misfit(graph: ModelGraph) -> None:
                     refuse_unequal(name, *shapes)
             else:
                 (shape,) = _shapes([variable.shape], stand_ins)
-                # Zero is a valid index, and one a valid scale.
+                # Integers stand in as 0, a valid index, and real numbers as 1, a valid scale.
                 value = np.full(shape, variable.dtype.startswith("float"), variable.dtype)
                 stand_ins[variable] = pt.constant(value)
         except EvidenceError:

@@ -189,7 +189,8 @@ def _best(runs: list[EMResult]) -> EMResult:
     if not best.converged:
         return best
     higher = [run for run in runs if run.objective_values[-1] > top + 1e-3]
-    # A run that collapsed has no maximum to offer, but one that was cut short may be near a better.
+    # A higher run that collapsed was on its way to a singularity, and is ignored. One that merely
+    # ran out of iterations may be near a better maximum, so it is the one to report.
     if unfinished := [run for run in higher if not run._collapsed]:
         return max(unfinished, key=lambda run: run.objective_values[-1])
     notes = [f"From another start, {run.problems[0]}" for run in runs if run._collapsed]

@@ -180,14 +180,14 @@ class Simulated(LatentBlock):
         self._state: State = {}
 
     def expect(self, state: State) -> Nodes:
-        held = {
+        fixed = {
             n: np.repeat(x, self.chains, axis=-1) for n, x in state.items() if n not in self.names
         }
         settling = 2 if self._state else EM.settling_sweeps
         if not self._state:
-            starts = {name: x[..., 0] for name, x in held.items()}
+            starts = {name: x[..., 0] for name, x in fixed.items()}
             self._state = self.joint.valid_states(self.chains, self._rng, starts)
-        current, kept = self._state | held, []
+        current, kept = self._state | fixed, []
         for sweep in range(-settling, self.sweeps):
             current = self.sampler.sweep(current, self._rng, tuning=sweep < 0)
             kept += [current] * (sweep >= 0)
@@ -198,8 +198,8 @@ class Simulated(LatentBlock):
     def doubt(self, state: State, rng: np.random.Generator) -> str | None:
         if any(often_rounded(self._state[name]) for name in self.names):
             return "its draws round to 0 or 1"
-        held = self.sampler.recheck(some_of(self._state, slice(32)))
-        return None if held else "a conditional failed its check at the estimate"
+        agreed = self.sampler.recheck(some_of(self._state, slice(32)))
+        return None if agreed else "a conditional failed its check at the estimate"
 
 
 def _connected(joint: Joint, latent: Sequence[str]) -> list[list[str]]:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ..adapter import Family, Joint, State
 
 TINY = 1e-300
-# Floats are still closely spaced here, beside their distance from 1.
+# The gap to 1 is still 32 floats wide, so draws short of this keep a usable distance from 1.
 ALMOST_ONE = 1 - 2.0**-48
 
 

@@ -15,7 +15,8 @@ from pytensor.graph.traversal import toposort
 
 from ...batch.fallback import is_python
 
-# A function made with one of these can be conjugate wherever it is probed, and not elsewhere.
+# Conjugacy is tested at a few points only. A function made with one of these operations could
+# pass there, and have another form elsewhere.
 _PIECEWISE = {"LT", "GT", "LE", "GE", "EQ", "NEQ", "Maximum", "Minimum", "Clip", "Mod", "IntDiv"}
 _PIECEWISE |= {"Floor", "Ceil", "Trunc", "RoundHalfToEven", "RoundHalfAwayFromZero"}
 _PIECEWISE |= {"Argmax", "SortOp", "ArgSortOp", "SearchsortedOp", "Scan"}
