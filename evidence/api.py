@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
-import pymc as pm
 from numpy.typing import NDArray
 
 from ..inference import EvidenceError, Optimum
 from ..inference.adapter import (
+    AnyModel,
     CompiledModel,
     ModelGraph,
     Potentials,
@@ -34,7 +34,7 @@ from .result import Basis, Budget, Estimate, Evidence, Finding, Split
 
 @time_limited
 def log_evidence(
-    model: pm.Model | None = None,
+    model: AnyModel | None = None,
     method: Method = "auto",
     *,
     target_se: float = 0.02,
@@ -48,12 +48,12 @@ def log_evidence(
     """The log probability of the data under the model's normalised prior.
 
     Args:
-        model: Any PyMC model. Inside ``with pm.Model()`` it may be left out.
+        model: Any PyMC or Bambi model. Inside ``with pm.Model()`` it may be left out.
         method: ``"auto"`` is exact where nothing needs sampling, bridges from ``idata`` if that is
             given, and is otherwise ``"smc"``, or past 2,000 unknowns ``"laplace"`` and then, if the
             posterior is not Gaussian, ``"bridge"``. Past 500 those two form no matrix.
         target_se: The standard error of the log evidence to work towards.
-        idata: Posterior draws of this model, from PyMC, nutpie or NumPyro.
+        idata: Posterior draws of this model, from PyMC, nutpie, NumPyro or Bambi's ``fit``.
         potentials: ``"prior"`` or ``"likelihood"`` for each undeclared ``pm.Potential``, by name.
         time_limit: Seconds after which to stop and report what was reached.
 
@@ -140,7 +140,7 @@ def evidence_of(
         model=model,
         budget=Budget({**found.budget, "prior's mass": mass.se}),
         reason=reason,
-        notes=found.notes,
+        notes=[*found.notes, *graph.notes],
     )
 
 

@@ -11,7 +11,7 @@ import pymc as pm
 from scipy.special import expit
 
 from ..inference import EvidenceError
-from ..inference.adapter import Potentials, compile_graph, read_model
+from ..inference.adapter import AnyModel, Potentials, as_pymc, compile_graph, is_model, read_model
 from ..inference.monitor import RandomSeed, expired, seconds_left, seed_of, time_limited
 from .api import log_evidence
 from .checks import Checks, judge, measured
@@ -127,9 +127,9 @@ def comparability(bases: Mapping[str, Basis]) -> Checks:
     return checks
 
 
-def potentials_of(model: pm.Model, potentials: Potentials | None) -> Potentials:
+def potentials_of(model: AnyModel, potentials: Potentials | None) -> Potentials:
     """The roles, among those given for several models, of the potentials that this one has."""
-    names = {term.name for term in model.potentials}
+    names = {term.name for term in as_pymc(model).potentials}
     return {name: role for name, role in (potentials or {}).items() if name in names}
 
 
@@ -149,8 +149,8 @@ def fit_all(
         if isinstance(model, Evidence):
             bases[name] = model.basis
             continue
-        if not isinstance(model, pm.Model):
-            raise TypeError(f"Expected a pm.Model or a fit for {name}, not {type(model).__name__}.")
+        if not is_model(model):
+            raise TypeError(f"Expected a model or a fit for {name}, not {type(model).__name__}.")
         roles[name] = potentials_of(model, potentials)
         compiled[name] = compile_graph(read_model(model, roles[name]))
         bases[name] = Basis.of(compiled[name])
@@ -164,8 +164,9 @@ def fit_all(
     if timed:  # the cheapest go first, and leave what they do not need to the others
         order.sort(key=lambda name: compiled[name].cost * compiled[name].dimension)
     fit_one = _fit_to_send if executor and timed else log_evidence
+    plain = {name: as_pymc(models[name]) for name in order}  # Bambi's cannot be sent to a worker
     jobs = [
-        partial(fit_one, models[name], potentials=roles[name], random_seed=seeds[name], **options)
+        partial(fit_one, plain[name], potentials=roles[name], random_seed=seeds[name], **options)
         for name in order
     ]
     fitted = dict(zip(order, run_sharing_time(jobs, executor), strict=True))
@@ -213,8 +214,8 @@ def ratio_of(fits: Mapping[str, Evidence], prior_odds: float = 1.0) -> BayesFact
 
 @time_limited
 def bayes_factor(
-    model_a: pm.Model | Evidence,
-    model_b: pm.Model | Evidence,
+    model_a: AnyModel | Evidence,
+    model_b: AnyModel | Evidence,
     method: str = "auto",
     *,
     prior_odds: float = 1.0,

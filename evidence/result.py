@@ -14,11 +14,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pymc as pm
 import xarray as xr
 
 from ..inference import Optimum
-from ..inference.adapter import CompiledModel, Potentials, compile_graph, read_model
+from ..inference.adapter import (
+    AnyModel,
+    CompiledModel,
+    Potentials,
+    compile_graph,
+    read_model,
+)
 from ..inference.monitor import expired
 from .checks import Checks, Measurements, judge, measured
 from .seal import is_intact, is_sealed, sealed
@@ -274,7 +279,7 @@ def _read(path: str | os.PathLike[str]) -> tuple[xr.DataTree, dict[str, Any]]:
 
 def load(
     path: str | os.PathLike[str],
-    model: pm.Model | None = None,
+    model: AnyModel | None = None,
     potentials: Potentials | None = None,
 ) -> Evidence:
     """Open a fit that ``Evidence.save`` wrote. Further analyses need its ``model`` as well."""

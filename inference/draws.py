@@ -57,6 +57,19 @@ def exact_chains(
     return [model.values(np.zeros((draws, 0)), stream(seed, chain)) for chain in range(chains)]
 
 
+def _draws_of(graph: ModelGraph, posterior: Any, name: str) -> xr.DataArray:
+    omitted = graph.omitted.get(name)
+    if _storable(name) in posterior:
+        draws = posterior[_storable(name)]
+    elif omitted and all(source in posterior for source in omitted.sources):
+        draws = omitted.draws(posterior)
+    else:
+        raise ValueError(f"The trace has no draws of '{name}', so it is of another model.")
+    dims = ["chain", "draw", *graph.dims.get(name, ())]
+    named_alike = len(dims) == draws.ndim and set(dims) == set(draws.dims)
+    return draws.transpose(*dims) if named_alike else draws.transpose("chain", "draw", ...)
+
+
 def posterior_values(model: CompiledModel, idata: Any, names: Iterable[str]) -> dict[str, NDArray]:
     """Each named variable as (chain, draw, ...), checked against the model's shapes."""
     posterior = idata if isinstance(idata, xr.Dataset) else getattr(idata, "posterior", None)
@@ -65,9 +78,7 @@ def posterior_values(model: CompiledModel, idata: Any, names: Iterable[str]) -> 
         raise ValueError("idata has no posterior group. Pass what pm.sample returned.")
     values = {}
     for name in names:
-        if _storable(name) not in posterior:
-            raise ValueError(f"The trace has no draws of '{name}', so it is of another model.")
-        draws = posterior[_storable(name)].transpose("chain", "draw", ...)
+        draws = _draws_of(model.graph, posterior, name)
         for dim in (
             set(map(str, draws.coords))
             & set(model.graph.dims.get(name, ()))

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any, Literal
 
 import numpy as np
-import pymc as pm
 import xarray as xr
 
 from .adapter import (
+    AnyModel,
     CompiledModel,
     audit,
     check_backend,
@@ -18,6 +18,7 @@ from .adapter import (
     read_model,
     require_fitting_arrays,
 )
+from .adapter.from_bambi import nutpie_for
 from .batch import checked
 from .draws import exact_chains, to_datatree
 from .errors import EvidenceError
@@ -35,7 +36,7 @@ _UNEQUAL = 3.0  # in log mass; the rough measure used here scatters by about 1
 
 @checked
 def sample(
-    model: pm.Model | None = None,
+    model: AnyModel | None = None,
     method: Literal["nuts", "smc"] = "nuts",
     *,
     draws: int = 1000,
@@ -66,14 +67,13 @@ def sample(
         if discrete or not compiled.has_gradient:
             cause = f"'{discrete[0]}' is discrete" if discrete else "the model has no gradient"
             raise EvidenceError(f"NUTS cannot be used, since {cause}. Use method='smc'.")
-        return pm.sample(
+        nuts = nutpie_for(graph.as_pymc() if declared.intervals else model)
+        return nuts(
             draws,
             chains=chains,
-            nuts_sampler="nutpie",
             random_seed=seed[0],
             progressbar=progressbar,
             backend=backend,
-            model=graph.as_pymc() if declared.intervals else model,
             **nuts_options,
         )
     if nuts_options:

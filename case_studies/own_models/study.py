@@ -16,9 +16,9 @@ from ...data import InputError
 from ...evidence import Evidence, compare
 from ...evidence.ratio import comparability
 from ...evidence.result import Basis
-from ...inference.adapter import ModelGraph, compile_graph, read_model
+from ...inference.adapter import ModelGraph, as_pymc, compile_graph, read_model
 from ...inference.adapter.edits import has_width
-from ...inference.adapter.from_bambi import as_pymc, has_default_priors
+from ...inference.adapter.from_bambi import built, default_priors_warning, is_bambi
 from ..catalogue import COMPARE, Study
 from ..toolkit import Report, Run, add_cross_validation, add_sensitivity, comma_separated, option
 from ..toolkit.failures import cause_of
@@ -78,12 +78,9 @@ def models_in(file: Path) -> Iterator[Study]:
             run.data_description = file.name
             found = _found_in(names, file.name)
             report = analyse({name: as_pymc(x) for name, x in found.items()}, options, run)
-            if scaled := [x for x in found if x in run.fits and has_default_priors(found[x])]:
-                report.warn(
-                    f"Bambi chose some priors of {', '.join(map(repr, scaled))}, and scales them "
-                    "by the data. They are meant for estimation, and a Bayes factor depends on "
-                    "their width. Give your own with priors=."
-                )
+            report.warnings += default_priors_warning(
+                {repr(name): model for name, model in found.items() if name in run.fits}
+            )
             return report
 
         script = SimpleNamespace(Options=Options, analyse=load_and_analyse)
@@ -102,13 +99,13 @@ def _found_in(names: Mapping[str, Any], origin: str) -> dict[str, Any]:
     candidates += [(name, value) for name, value in names.items() if not name.startswith("_")]
     models, seen = {}, []
     for name, value in candidates:
-        model = as_pymc(value)
         # A model inside another is a part of it.
-        if isinstance(model, pm.Model) and model.parent is None and model not in seen:
+        whole = is_bambi(value) or (isinstance(value, pm.Model) and value.parent is None)
+        if whole and value not in seen:
             if name in models:
                 raise InputError(f"{origin} has two models called {name!r}. Rename one.")
             models[name] = value
-            seen.append(model)
+            seen += [value, built(value)] if is_bambi(value) else [value]
     if not models:
         raise InputError(
             f"{origin} defines no model at its top level. Name each one, as in `with pm.Model() "

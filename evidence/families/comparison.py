@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 from numpy.typing import NDArray
 from scipy.special import softmax
 
 from ...inference import EvidenceError
+from ...inference.adapter import AnyModel
 from ...inference.monitor import RandomSeed, in_time, time_limited
 from ..checks import Checks
 from ..ratio import BayesFactor, checks_of, fit_all, from_log, ratio_of
@@ -100,7 +100,7 @@ def _criteria(name: Any, fit: Evidence) -> tuple[dict[str, float], list[str]]:
 
 @time_limited
 def compare(
-    models: Mapping[Any, pm.Model | Evidence],
+    models: Mapping[Any, AnyModel | Evidence],
     prior: Prior = None,
     *,
     executor: Executor | None = None,

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 
 from ...inference import EvidenceError
-from ...inference.adapter import ModelGraph
+from ...inference.adapter import AnyModel, ModelGraph
 from ...inference.adapter.edits import pointwise_likelihood, with_weighted_observations
 from ...inference.monitor import RandomSeed, in_time, seed_of, time_limited
 from ..api import refit
@@ -70,8 +69,8 @@ def _after(
 
 @time_limited
 def accumulate(
-    model_a: pm.Model | Evidence,
-    model_b: pm.Model | Evidence,
+    model_a: AnyModel | Evidence,
+    model_b: AnyModel | Evidence,
     sizes: Sequence[int] | None = None,
     *,
     target_se: float = 0.05,

@@ -14,12 +14,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 from numpy.typing import NDArray
 from scipy import special
 
 from ...inference import EvidenceError
-from ...inference.adapter import CompiledModel, ModelGraph, Potentials, compile_graph, read_model
+from ...inference.adapter import (
+    AnyModel,
+    CompiledModel,
+    ModelGraph,
+    Potentials,
+    compile_graph,
+    read_model,
+)
 from ...inference.adapter.edits import simulated_observations, with_observations
 from ...inference.draws import pooled_values
 from ...inference.monitor import RandomSeed, in_time, monitored, seed_of, stream, time_limited
@@ -125,7 +131,7 @@ def _p_value(probabilities: NDArray, outcomes: NDArray, rng: np.random.Generator
 
 @time_limited
 def calibrate(
-    models: Mapping[Any, pm.Model | Evidence],
+    models: Mapping[Any, AnyModel | Evidence],
     simulations: int = 200,
     prior: Prior = None,
     *,

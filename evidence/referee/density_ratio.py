@@ -19,12 +19,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import pytensor
 from numpy.typing import NDArray
 
 from ...inference import EvidenceError
-from ...inference.adapter import CompiledModel, Potentials, compile_graph, read_model
+from ...inference.adapter import (
+    AnyModel,
+    CompiledModel,
+    Potentials,
+    compile_graph,
+    read_model,
+)
 from ...inference.draws import points_of_trace
 from ...inference.monitor import (
     Monitor,
@@ -59,10 +64,10 @@ _COSTLY, _PILOT_STRIDE = 1e4, 8  # in passes over elements, and in draws
 
 @time_limited
 def savage_dickey(
-    model: pm.Model | None,
+    model: AnyModel | None,
     null: Mapping[str, Any],
     *,
-    null_model: pm.Model | None = None,
+    null_model: AnyModel | None = None,
     fit: Evidence | None = None,
     idata: Any = None,
     target_se: float = 0.02,

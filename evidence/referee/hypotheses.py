@@ -15,7 +15,13 @@ import numpy as np
 import pymc as pm
 
 from ...inference import EvidenceError
-from ...inference.adapter import ModelGraph, Potentials, compile_graph, read_model
+from ...inference.adapter import (
+    AnyModel,
+    ModelGraph,
+    Potentials,
+    compile_graph,
+    read_model,
+)
 from ...inference.adapter.edits import constrained
 from ...inference.monitor import RandomSeed, seed_of, time_limited
 from ..api import refit
@@ -101,7 +107,7 @@ def condition_of(statement: Statement, graph: ModelGraph) -> Any:
 
 @time_limited
 def hypothesis(
-    model: pm.Model | None,
+    model: AnyModel | None,
     statement: Statement,
     against: Statement | Literal["complement", "unrestricted"] = "complement",
     *,

@@ -14,11 +14,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 from numpy.typing import NDArray
 
 from ...inference import EvidenceError
-from ...inference.adapter import CompiledModel, ModelGraph, audit, compile_graph
+from ...inference.adapter import (
+    AnyModel,
+    CompiledModel,
+    ModelGraph,
+    audit,
+    compile_graph,
+)
 from ...inference.adapter.edits import has_width, log_prior_at, widened
 from ...inference.draws import pooled_values
 from ...inference.monitor import (
@@ -250,8 +255,8 @@ def _sweep(curves: list[_Curve], executor: Executor | None) -> bool:
 
 @time_limited
 def prior_sensitivity(
-    model_a: pm.Model | Evidence,
-    model_b: pm.Model | Evidence,
+    model_a: AnyModel | Evidence,
+    model_b: AnyModel | Evidence,
     variable: str,
     factors: Sequence[float] | None = None,
     *,

@@ -10,10 +10,13 @@ from .build import check_backend, compile_graph
 from .compiled import Block, CompiledModel, Terms
 from .distributions.families import Conditional, Family, family_of
 from .examination import examine
-from .graph import ModelGraph, Potentials, read_model
+from .from_bambi import as_pymc
+from .graph import ModelGraph, Potentials
 from .joint import Function, Joint, State, batch_size, some_of
+from .reading import AnyModel, is_model, read_model
 
 __all__ = [
+    "AnyModel",
     "Block",
     "CompiledModel",
     "Conditional",
@@ -24,12 +27,14 @@ __all__ = [
     "Potentials",
     "State",
     "Terms",
+    "as_pymc",
     "audit",
     "batch_size",
     "check_backend",
     "compile_graph",
     "examine",
     "family_of",
+    "is_model",
     "read_model",
     "require_fitting_arrays",
     "some_of",

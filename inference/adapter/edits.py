@@ -10,13 +10,12 @@ import pytensor
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.graph import ancestors
-from pytensor.tensor.random.op import RandomVariable
 
 from ..batch import Program, simplify
 from ..errors import EvidenceError
 from .compiled import CompiledModel
 from .distributions.families import family_of
-from .graph import ModelGraph
+from .graph import ModelGraph, rebuilt
 
 
 def has_width(graph: ModelGraph, name: str) -> bool:
@@ -47,15 +46,9 @@ def widened(graph: ModelGraph, name: str, factor: NDArray | float) -> ModelGraph
     assert widen is not None
     if node.op.ndim_supp and np.ndim(factor):
         raise EvidenceError(f"The elements of '{name}' share one prior, so widen all of it.")
-    changed = widen(dial, *node.op.dist_params(node))
-    size = node.op.size_param(node)
-    if isinstance(node.op, RandomVariable):
-        rebuilt = node.op.make_node(node.inputs[0], size, *changed).outputs[1]
-    else:
-        rebuilt = node.op.rv_op(*changed, size=size)
-    rebuilt.name = name
-    result = graph.substituted({variable: rebuilt})
-    return replace(result, free=result.free | {name: rebuilt})
+    wider = rebuilt(variable, widen(dial, *node.op.dist_params(node)), node.op.size_param(node))
+    result = graph.substituted({variable: wider})
+    return replace(result, free=result.free | {name: wider})
 
 
 def with_observations(graph: ModelGraph, values: Mapping[str, NDArray]) -> ModelGraph:

@@ -1,4 +1,4 @@
-"""Read a ``pm.Model`` into the parts that the evidence must tell apart."""
+"""A model as the parts that the evidence must tell apart."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -7,18 +7,14 @@ from typing import Any, Literal
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.simulator import SimulatorRV
 from pymc.distributions.transforms import ChainedTransform, _default_transform
-from pytensor.graph import Apply, ancestors, rewrite_graph
+from pytensor.graph import Apply, ancestors
 from pytensor.graph.traversal import toposort
-from pytensor.tensor import TensorType
-from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.random.op import RandomVariable
 
 from ...declare import Interval, role_of
 from ...declare.intervals import unnamed
 from ...declare.marks import marks_of
-from ..errors import EvidenceError
-from .observations import refuse_broadcast, refuse_minibatches
 
 type Potentials = Mapping[str, Literal["prior", "likelihood"]]
 
@@ -42,6 +38,9 @@ class ModelGraph:
     untransformed: bool = False  # whether the author turned off some default transform
     backend: str | None = None
     intervals: dict[str, Interval] = field(default_factory=dict)  # by the name of their term
+    # How to find each free variable that the traces of the model's own sampler leave out.
+    omitted: dict[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()  # to print with each of its fits
 
     def parts(self) -> dict[str, dict[str, Any]]:
         names = "free observed observations prior_terms likelihood_terms deterministics"
@@ -187,6 +186,17 @@ def replaced(expressions: Iterable[Any], replacements: Mapping[Any, Any]) -> lis
     return [new.get(y, y) for y in outputs]
 
 
+def rebuilt(variable: Any, parameters: Iterable[Any], size: Any) -> Any:
+    """A random variable of the same name and family, with other parameters."""
+    node = variable.owner
+    if isinstance(node.op, RandomVariable):
+        new = node.op.make_node(node.inputs[0], size, *parameters).outputs[1]
+    else:
+        new = node.op.rv_op(*parameters, size=size)
+    new.name = variable.name
+    return new
+
+
 def _truncated(variable: Any, interval: Interval) -> Any:
     low, high = interval.low, interval.high
     if not variable.type.dtype.startswith("float"):
@@ -207,27 +217,9 @@ def _like(variable: Any, value: Any) -> Any:
     return variable.type.filter_variable(pt.as_tensor(value).astype(variable.type.dtype))
 
 
-def read_model(
-    model: pm.Model | None = None,
-    potentials: Potentials | None = None,
-    roles_matter: bool = True,
-    integrate: bool = True,
-) -> ModelGraph:
-    """Sort the model's parts. Where ``roles_matter`` is false, any potential may count as data.
-
-    With ``integrate``, variables marked by ``observed_between`` are integrated out.
-    """
-    if model is not None and not isinstance(model, pm.Model):
-        raise TypeError(f"Expected a pm.Model, not {type(model).__name__}.")
-    source: Any = pm.modelcontext(model)
-    refuse_minibatches(source)
-    for variable in source.basic_RVs:
-        if isinstance(variable.owner.op, SimulatorRV):
-            raise EvidenceError(
-                f"'{variable.name}' is a pm.Simulator, which has no likelihood. Write its density."
-            )
-    roles = _roles(source, dict(potentials or {}), roles_matter)
-    graph = ModelGraph(
+def graph_of(source: Any, roles: Mapping[str, str]) -> ModelGraph:
+    """A PyMC model's parts as they are, given the role of each potential."""
+    return ModelGraph(
         free={x.name: x for x in source.free_RVs},
         observed={y.name: y for y in source.observed_RVs},
         observations={y.name: source.rvs_to_values[y] for y in source.observed_RVs},
@@ -261,50 +253,6 @@ def read_model(
             if (mark := getattr(marks_of(t), "bayeszoo_interval", None))
         },
     )
-    _check_intervals(graph)
-    graph = _without_point_masses(_parents_first(_in_plain_tensors(graph)))
-    for name, y in graph.observed.items():
-        others = [x for x in (*graph.free.values(), *graph.observed.values()) if x is not y]
-        refuse_broadcast(name, y, graph.observations[name], others)
-    return graph.integrated() if integrate else graph
-
-
-def _check_intervals(graph: ModelGraph) -> None:
-    for term, interval in graph.intervals.items():
-        name = interval.name
-        if name not in graph.free or name in graph.transforms:
-            raise EvidenceError(
-                f"'{name}' is marked by observed_between, so it must stay a free variable with its "
-                "default transform."
-            )
-        if not interval.one_each and graph.is_used(name, but_by=term):
-            raise EvidenceError(
-                f"An element of '{name}' stands for several units, so nothing else in the model "
-                "can use its value. Give each unit an element of its own, and leave out count=."
-            )
-
-
-def _roles(model: Any, declared: dict[str, Any], roles_matter: bool) -> dict[str, str]:
-    roles: dict[str, Any] = {term.name: role_of(term) for term in model.potentials}
-    for name, role in declared.items():
-        if name not in roles:
-            raise EvidenceError(
-                f"potentials= names '{name}', but the model's potentials are {list(roles)}."
-            )
-        if role not in ("prior", "likelihood"):
-            raise EvidenceError(f"The role of '{name}' is 'prior' or 'likelihood', not {role!r}.")
-    roles |= declared
-    unknown = [name for name, role in roles.items() if role is None]
-    lone = len(unknown) == 1 and not model.observed_RVs and "likelihood" not in roles.values()
-    if unknown and roles_matter and not lone:
-        as_data, as_prior = (dict.fromkeys(unknown, role) for role in ("likelihood", "prior"))
-        raise EvidenceError(
-            f"The potential {', '.join(map(repr, unknown))} could be data or part of the prior, "
-            f"and the answer differs. If it is data, pass potentials={as_data}. If it shapes the "
-            f"prior, which is then renormalised, pass potentials={as_prior}. Or declare it in the "
-            "model with bayeszoo.declare.likelihood_term, prior_constraint or prior_term."
-        )
-    return roles | dict.fromkeys(unknown, "likelihood")
 
 
 def default_transform(variable: Any) -> Any:
@@ -322,51 +270,3 @@ def is_same_transform(transform: Any, default: Any) -> bool:
     if hasattr(default, "args_fn"):
         return getattr(transform.args_fn, "__code__", None) is default.args_fn.__code__
     return not hasattr(default, "ascending") or vars(transform) == vars(default)
-
-
-def _in_plain_tensors(graph: ModelGraph) -> ModelGraph:
-    """A model written with ``pymc.dims``, with its named axes lowered to positions."""
-    if all(isinstance(x.type, TensorType) for x in graph.outputs()):
-        return graph
-    tensors = [x if isinstance(x.type, TensorType) else x.values for x in graph.outputs()]
-    lowered = iter(rewrite_graph(tensors, include=("lower_xtensor",), clone=True))
-    parts: dict[str, Any] = {
-        label: {name: next(lowered) for name in part} for label, part in graph.parts().items()
-    }
-    transforms, dims = dict(graph.transforms), dict(graph.dims)
-    for part in (parts["free"], parts["observed"]):
-        for name, variable in part.items():
-            if isinstance(variable.owner.op, DimShuffle) and variable.owner.op.is_transpose:
-                back, part[name] = np.argsort(variable.owner.op.shuffle), variable.owner.inputs[0]
-                dims[name] = [dims[name][axis] for axis in back]
-                if name in graph.observed:
-                    parts["observations"][name] = parts["observations"][name].transpose(*back)
-            plain = hasattr(part[name].owner.op, "dist_params")
-            if plain and not isinstance(graph.free.get(name, variable).type, TensorType):
-                pair = transforms.pop(name, None), default_transform(part[name])
-                plain = len({getattr(transform, "name", None) for transform in pair}) == 1
-            if not plain:
-                raise EvidenceError(
-                    f"'{name}' uses a part of pymc.dims that cannot be read here. Write it with "
-                    "plain PyMC."
-                )
-    return replace(graph, transforms=transforms, dims=dims, **parts)
-
-
-def _parents_first(graph: ModelGraph) -> ModelGraph:
-    depth = {name: len(graph.free_ancestors([x])) for name, x in graph.free.items()}
-    seen: set[str] = set()
-    for name, variable in graph.free.items():
-        seen.add(name)
-        if not seen.issuperset(graph.free_ancestors([variable])):
-            return replace(graph, free=dict(sorted(graph.free.items(), key=lambda x: depth[x[0]])))
-    return graph
-
-
-def _without_point_masses(graph: ModelGraph) -> ModelGraph:
-    for name in list(graph.free):
-        variable = graph.free[name]
-        if type(variable.owner.op) is pm.DiracDelta.rv_type:
-            value = variable.owner.op.dist_params(variable.owner)[0]
-            graph = graph.with_fixed(name, value)
-    return graph

@@ -12,10 +12,9 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
-import pymc as pm
 from numpy.typing import ArrayLike, NDArray
 
-from ..adapter import Potentials, State, read_model, some_of
+from ..adapter import AnyModel, Potentials, State, as_pymc, read_model, some_of
 from ..errors import EvidenceError
 from ..monitor import RandomSeed, monitored, seed_of, stream
 from .iteration import CollapseError, Iteration, Path, StepError
@@ -104,7 +103,7 @@ class EMResult:
 
 
 def em(
-    model: pm.Model | None = None,
+    model: AnyModel | None = None,
     latent: Sequence[str] | str | None = None,
     *,
     objective: Literal["mle", "map"] = "mle",
@@ -136,7 +135,7 @@ def em(
         raise ValueError(f"e_step is 'auto' or 'monte-carlo', not {e_step!r}.")
     if starts < 1 or max_iterations < 1 or not tolerance > 0:
         raise ValueError("starts and max_iterations must be at least 1, and tolerance positive.")
-    graph = read_model(model, potentials, roles_matter=objective == "mle", integrate=False)
+    graph = read_model(as_pymc(model), potentials, roles_matter=objective == "mle", integrate=False)
     rng = stream(seed_of(random_seed), 0)
     with monitored(progressbar) as monitor:
         incomplete = Incomplete(graph, latent, objective == "map", e_step == "auto", rng)

@@ -12,11 +12,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
-from ..adapter import Joint, State, batch_size, read_model, some_of
+from ..adapter import AnyModel, Joint, State, batch_size, read_model, some_of
 from ..draws import labelled, posterior_values
 from ..errors import EvidenceError
 from ..monitor import Monitor, RandomSeed, monitored, seed_of, stream
@@ -56,7 +55,7 @@ class Gibbs:
     """
 
     def __init__(
-        self, model: pm.Model | Joint | None = None, only: Sequence[str] | None = None
+        self, model: AnyModel | Joint | None = None, only: Sequence[str] | None = None
     ) -> None:
         if not isinstance(model, Joint):
             graph = read_model(model, roles_matter=False, integrate=False)
@@ -288,7 +287,7 @@ def _trapped(arrays: Mapping[str, NDArray]) -> list[str]:
 
 
 def gibbs(
-    model: pm.Model | None = None,
+    model: AnyModel | None = None,
     draws: int = 1000,
     *,
     tune: int = 500,

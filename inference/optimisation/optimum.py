@@ -10,14 +10,15 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
-import pymc as pm
 import xarray as xr
 from numpy.typing import NDArray
 
 from ..adapter import (
+    AnyModel,
     CompiledModel,
     ModelGraph,
     Potentials,
+    as_pymc,
     audit,
     compile_graph,
     examine,
@@ -70,7 +71,7 @@ class Optimum:
 
 @checked
 def optimize(
-    model: pm.Model | None = None,
+    model: AnyModel | None = None,
     objective: Goal = "map",
     *,
     starts: int = 32,
@@ -86,7 +87,8 @@ def optimize(
     """
     if objective not in ("map", "mle"):
         raise ValueError(f"objective is 'map' or 'mle', not {objective!r}.")
-    compiled = compile_graph(read_model(model, potentials, roles_matter=objective == "mle"))
+    graph = read_model(as_pymc(model), potentials, roles_matter=objective == "mle")
+    compiled = compile_graph(graph)
     with monitored(progressbar) as monitor:
         audit(compiled)
         return maximise(compiled, objective, idata, seed_of(random_seed), monitor, starts)

@@ -41,6 +41,7 @@ class Family:
     simplex: bool = False
     own_coordinates: bool = False  # its coordinates here are not those that PyMC's samplers use
     log_concave: bool = False  # wherever the parameters leave it no pole
+    location: int | None = None  # the position of a parameter that moves the whole density
     widen: Callable[..., list[Any]] | None = None  # from a factor and the parameters to new ones
     # Where the density of the distance d from an end goes as d^(a - 1), the position of the
     # parameter a: for the lower end, and the upper. The distance from infinity is 1 / x.
@@ -135,6 +136,7 @@ _ROWS = [
     ),
     Family(
         pm.Normal,
+        location=0,
         tails=lambda x, mean, sd: special.normal_tails((x - mean) / sd),
         log_concave=True,
         widen=_scales(1),
@@ -160,7 +162,7 @@ _ROWS = [
     ),
     Family(pm.TruncatedNormal, log_concave=True, widen=_scales(1)),
     Family(pm.Moyal, tails=lambda x, at, s: special.half_normal_tails((at - x) / s / 2)[::-1]),
-    Family(pm.SkewNormal, density=formulas.skew_normal, widen=_scales(1)),
+    Family(pm.SkewNormal, location=0, density=formulas.skew_normal, widen=_scales(1)),
     Family(
         pm.ExGaussian,
         density=lambda x, at, sd, nu: (
@@ -172,7 +174,11 @@ _ROWS = [
     Family(pm.Rice, _positive, formulas.rice),
     Family(pm.VonMises, lambda *_: (-np.pi, np.pi), formulas.von_mises, own_coordinates=True),
     Family(
-        pm.StudentT, density=formulas.student_t, tails=formulas.student_t_tails, widen=_scales(2)
+        pm.StudentT,
+        location=1,
+        density=formulas.student_t,
+        tails=formulas.student_t_tails,
+        widen=_scales(2),
     ),
     Family(
         pm.HalfStudentT,
@@ -188,10 +194,11 @@ _ROWS = [
             a, b, 2 * pt.arcsinh((x - at) / s / pt.sqrt(a + b))
         ),
     ),
-    Family(pm.Cauchy, tails=formulas.cauchy_tails, widen=_scales(1)),
+    Family(pm.Cauchy, location=0, tails=formulas.cauchy_tails, widen=_scales(1)),
     Family(pm.HalfCauchy, _positive, tails=formulas.half_cauchy_tails, widen=_scales(0)),
     Family(
         pm.Laplace,
+        location=0,
         tails=lambda x, at, s: special.symmetric_tails(
             x - at, -special.magnitude(x - at) / s - LOG_2
         ),
@@ -201,10 +208,16 @@ _ROWS = [
     ),
     Family(
         pm.Logistic,
+        location=0,
         tails=lambda x, at, s: (-pt.softplus((at - x) / s), -pt.softplus((x - at) / s)),
         widen=_scales(1),
     ),
-    Family(pm.Gumbel, tails=lambda x, at, s: hazard_tails((at - x) / s)[::-1], widen=_scales(1)),
+    Family(
+        pm.Gumbel,
+        location=0,
+        tails=lambda x, at, s: hazard_tails((at - x) / s)[::-1],
+        widen=_scales(1),
+    ),
     Family(
         pm.Exponential,
         _positive,
