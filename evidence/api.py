@@ -27,7 +27,8 @@ from ..inference.monitor import Monitor, RandomSeed, monitored, seed_of, time_li
 from ..inference.optimisation.optimum import maximise
 from ..inference.smc.tempering import NoSupportError
 from .checks import Measurements, measured
-from .methods.choice import Estimator, Method, choose
+from .methods import choice
+from .methods.choice import Estimator, Method
 from .methods.prior_mass import prior_mass
 from .result import Basis, Budget, Estimate, Evidence, Finding, Split
 
@@ -90,12 +91,15 @@ def evidence_of(
     mass, mass_checks = prior_mass(model, target_se, seed, monitor)
     # The fit gets what the prior's mass leaves of the variance, and at least half.
     remaining = float(np.sqrt(max(target_se**2 - mass.se**2, target_se**2 / 2)))
-    given = "The caller gave its own estimator."
-    estimator, reason = (method, given) if callable(method) else choose(model, method, idata)
+    reason = "The caller gave its own estimator."
     try:
-        found = estimator(model, remaining, seed, monitor)
+        if callable(method):
+            found = method(model, remaining, seed, monitor)
+        else:
+            found, reason = choice.estimate(model, method, remaining, seed, monitor, idata=idata)
         found.measurements |= {"support": False} if found.log_z > -np.inf else {}
     except NoSupportError as error:
+        reason = "No estimator could start."
         found = Finding("smc", -np.inf, {"sampling": np.inf}, {"support": measured(1, cause=error)})
     if np.isnan(found.log_z):
         raise EvidenceError("The model's density is NaN wherever it was tried.")

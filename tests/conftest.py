@@ -25,6 +25,18 @@ def data_file():
     return find
 
 
+@pytest.fixture
+def whole_model(monkeypatch):
+    """No effects are integrated out, so that the samplers meet the whole model."""
+    monkeypatch.setattr("bayeszoo.evidence.methods.structured.reductions", lambda model: ())
+
+
+@pytest.fixture(params=["structure", "whole model"])
+def either_way(request):
+    if request.param == "whole model":
+        request.getfixturevalue("whole_model")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     """Tests neither read nor fill the user's cache of fits."""

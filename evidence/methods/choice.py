@@ -12,6 +12,7 @@ from .laplace import by_laplace
 from .matrix_free import by_matrix_free_laplace
 from .nested import by_nesting
 from .sandwich import by_laplace_or_sandwich, by_sandwich
+from .structured import by_structure
 from .tempered import by_tempering
 from .trace import from_trace
 
@@ -21,8 +22,18 @@ type Estimator = Callable[[CompiledModel, float, list[int], Monitor], Finding]
 MOST_FOR_TEMPERING = 2000  # unknowns
 
 
+def estimate(
+    model: CompiledModel, method: Method, *arguments: Any, idata: Any = None
+) -> tuple[Finding, str]:
+    """Run the estimator that suits the model, and say why. The arguments are an estimator's."""
+    if method == "auto" and idata is None and (found := by_structure(model, *arguments)):
+        return found, "Importance sampling, since integrating out the effects left few unknowns."
+    estimator, reason = choose(model, method, idata)
+    return estimator(model, *arguments), reason
+
+
 def choose(model: CompiledModel, method: Method, idata: Any = None) -> tuple[Estimator, str]:
-    """The first row that applies: its estimator, and a sentence that says why."""
+    """For a model taken whole: the first row that applies, and a sentence that says why."""
     size, asked = f"the model has {model.dimension:,} unknown", f"method={method!r} was asked for"
     size += "s" * (model.dimension != 1)
     if not model.dimension:

@@ -14,7 +14,7 @@ from ...inference.smc.tempering import NoSupportError
 from ...inference.target import Target
 from ..checks import Checks
 from ..result import Estimate
-from .choice import Method, choose
+from .choice import Method, estimate
 
 
 def _improper(name: str, shared: bool = False) -> EvidenceError:
@@ -61,7 +61,7 @@ def prior_mass(
     try:
         if prior.dimension:
             _refuse_unless_it_decays(prior, suspects)
-        found = choose(prior, method)[0](prior, target_se / 2, [*seed, 1], monitor)
+        found = estimate(prior, method, target_se / 2, [*seed, 1], monitor)[0]
     except NoSupportError as error:
         names = ", ".join(map(repr, [*graph.prior_terms, *unknown]))
         raise EvidenceError(

@@ -114,7 +114,8 @@ def _bridged(population: Population, weighed: Weighing) -> Refined:
     # A chain whose weight always exceeds nearly every draw's is where the proposal never goes. That
     # may be a minor mode, in which tempering left chains out of all proportion to its mass.
     stuck = posterior.min(axis=1) > np.partition(proposal, -3)[-3]
-    result = result.widened("stuck chains", -np.sqrt(2) * np.log1p(-min(stuck.mean(), 0.99)))
+    # If they have no mass at all, the bias is two standard errors of the mean of two such runs.
+    result = result.widened("stuck chains", -np.log1p(-min(stuck.mean(), 0.99)) / np.sqrt(2))
     drift = _drift(posterior, result.log_z)
     return Refined(population, result, importance(proposal), weighed.undefined_share, stuck, drift)
 

@@ -101,7 +101,7 @@ def savage_dickey(
 
         def fit_of(side: int) -> Evidence:
             own, trace = Monitor(bar=monitor.bar), None if side else idata
-            return evidence_of((graph, reduced)[side], "smc", each, [*seed, side], own, trace)
+            return evidence_of((graph, reduced)[side], "auto", each, [*seed, side], own, trace)
 
         if fit is None or fit.method == "laplace" or fit.se > 1.5 * target_se:
             alone, fit = run_sharing_time([partial(fit_of, 1), partial(fit_of, 0)], None)

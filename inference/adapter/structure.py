@@ -8,7 +8,7 @@ The joint log density of the coordinates is the sum of three terms:
 - ``likelihood``.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -71,17 +71,39 @@ class Structure:
         self._at |= {graph.observed[name]: y for name, y in graph.observations.items()}
         self.densities = pointwise_densities(graph, self.values)
         self.partial_priors: dict[tuple[str, ...], Program] = {}
-        self.centrings: dict[str, Any] = {}
-        self.charts = {name: self._chart(name) for name in self.coordinates}
         self.transformed = {
             name
             for name, variable in graph.free.items()
             if charts.transform_of(variable, graph.transforms.get(name)) is not None
         }
+        self._place(sliding=True)
+
+    def _place(self, sliding: bool) -> None:
+        self.centrings: dict[str, Any] = {}
+        self.charts = {name: self._chart(name, sliding) for name in self.coordinates}
         self.inputs = [*self.coordinates.values(), *self.centrings.values()]
         self._placed: dict[Any, Any] = {}
         for name, chart in self.charts.items():
             self._placed[self.values[name]] = self.placed([chart.value])[0]
+
+    def _copy(self) -> "Structure":
+        """With none of the programs built so far."""
+        other = object.__new__(Structure)
+        vars(other).update({key: x for key, x in vars(self).items() if key not in vars(Structure)})
+        return other
+
+    def with_terms(self, terms: dict[str, Any]) -> "Structure":
+        """The same with some entries of ``pointwise`` replaced."""
+        other = self._copy()
+        other.pointwise = self.pointwise | terms
+        return other
+
+    @cached_property
+    def uncentred(self) -> "Structure":
+        """The same with every centring at zero for good, which leaves a simpler graph."""
+        other = self._copy()
+        other._place(sliding=False)
+        return other
 
     def random(self, name: str) -> Any:
         """The variable, to be drawn given its parents' values."""
@@ -89,14 +111,15 @@ class Structure:
         node = variable.owner
         return node.clone_with_new_inputs(replaced(node.inputs, self._at)).outputs[variable.index]
 
-    def _chart(self, name: str) -> charts.Chart:
+    def _chart(self, name: str, sliding: bool) -> charts.Chart:
         random, transform = self.random(name), self.graph.transforms.get(name)
-        centring = pt.dscalar(f"{name}_centring") if depends(random, self.values.values()) else None
+        centring = pt.dscalar(f"{name}_centring") if sliding else 0.0
+        centring = centring if depends(random, self.values.values()) else None
         value, shape = self.values[name], self.shapes[name]
         variable = charts.Variable(random, value, self.densities[name], shape, transform, centring)
         if charts.has_centring(random) and depends(random, self.marginalised.values()):
             return charts.transformed(variable, self.coordinates[name])
-        if centring is not None and charts.has_centring(random) and transform is None:
+        if variable.slides and charts.has_centring(random) and transform is None:
             self.centrings[name] = centring
         return charts.chart_of(variable, self.coordinates[name])
 
@@ -154,14 +177,21 @@ class Structure:
                     table = sum(members, start=table)
                     marginal = pt.logsumexp(table, axis=0).sum()
                     totals[i], so_far = totals[i] + (marginal - so_far), marginal
+        stand_in = self._stand_in(undrawn)
+        return simplify([totals[0] + stand_in, totals[1] - stand_in, totals[2]])
+
+    def _stand_in(self, names: Iterable[str]) -> Any:
         scores = (
             (self.coordinates[name] - self._stand_in_centre(name)) / _STAND_IN_SCALE
-            for name in undrawn
+            for name in names
         )
-        stand_in = total_of(
-            -1.5 * pt.log(2 + score**2) - np.log(_STAND_IN_SCALE) for score in scores
-        )
-        return simplify([totals[0] + stand_in, totals[1] - stand_in, totals[2]])
+        return total_of(-1.5 * pt.log(2 + score**2) - np.log(_STAND_IN_SCALE) for score in scores)
+
+    def base_of(self, names: Sequence[str]) -> Any:
+        """The base density of some variables, whose priors involve no others."""
+        undrawn = [name for name in names if self.charts[name].draw is None]
+        drawn = total_of(self.pointwise[name] for name in names if name not in undrawn)
+        return drawn + self._stand_in(undrawn)
 
     @cached_property
     def terms(self) -> Program:

@@ -13,7 +13,7 @@ from .elementwise import widest
 from .rules import RaggedError, Rule, Site, rule_for, stacked_rule_for, to_common_batch
 
 
-def _positions(op: Any, site: Site, start: int) -> NDArray:
+def positions_of(op: Any, site: Site, start: int) -> NDArray:
     """Where in the flattened array each indexed element lies."""
     index = subtensor.unflatten_index_variables(site.fixed[start:], op.idx_list)
     return np.asarray(np.arange(int(np.prod(site.shapes[0]))).reshape(site.shapes[0])[index])
@@ -39,7 +39,7 @@ def _take(op: Any, site: Site) -> Rule:
     if isinstance(op, subtensor.Subtensor):
         index = _basic_index(op, site, 1)
         return lambda x, *_: x[index]
-    positions = _positions(op, site, 1)
+    positions = positions_of(op, site, 1)
     return lambda x, *_: x.reshape(-1, x.shape[-1]).take(positions, axis=0)
 
 
@@ -87,7 +87,7 @@ def _put(op: Any, site: Site) -> Rule:
             return result
 
         return put
-    positions, size = _positions(op, site, 2), int(np.prod(site.shapes[0]))
+    positions, size = positions_of(op, site, 2), int(np.prod(site.shapes[0]))
     flat, count = positions.ravel(), positions.size
     adder = sparse.csr_array((np.ones(count, dtype), (flat, np.arange(count))), (size, count))
 

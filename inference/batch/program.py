@@ -25,7 +25,7 @@ from pytensor.tensor.shape import Shape, Shape_i
 
 from . import algebra, fallback, indexing  # noqa: F401  (importing a rule registers it)
 from .checking import CheckedFunction, distrust
-from .dependence import sole_owners
+from .dependence import patterns
 from .elementwise import operation_of, scalar_name, widest
 from .fusion import Shapes, Step, fuse
 from .lowering import lower
@@ -76,6 +76,21 @@ class Program:
         That is -1 where there is none. The result is None if some element may depend on several.
         With ``among``, only those flat positions count, and owners are places in that list.
         """
+        columns = np.full(math.prod(source.type.shape), -1)
+        among = np.arange(len(columns)) if among is None else among
+        columns[among] = np.arange(len(among))
+        found = self.patterns({source: columns}, data, example)
+        if found is None or any((np.diff(links.indptr) > 1).any() for links in found):
+            return None
+        return [links @ np.arange(1, len(among) + 1) - 1 for links in found]
+
+    def patterns(
+        self, sources: dict[Any, NDArray], data: Mapping[Any, Any], example: Sequence[NDArray] = ()
+    ) -> list[Any] | None:
+        """For each output, a sparse matrix of its elements by the columns that they may depend on.
+
+        ``sources`` gives each element of some inputs its column. None if that cannot be told.
+        """
         if distrust():
             return None  # the answer is worked out by the rules
         planner = self._planner(data, example)
@@ -84,7 +99,7 @@ class Program:
                 steps, results, shapes = planner.trace()
             except RaggedError:
                 return None
-        return sole_owners(steps, shapes, source, results, among)
+        return patterns(steps, shapes, sources, results)
 
     def _planner(self, data: Mapping[Any, Any], example: Sequence[NDArray]) -> "_Planner":
         fixed = {x: value_of(x, data) for x in self.roots if x not in self.streams}

@@ -30,6 +30,7 @@ from reference.tails import few_groups
 
 Y = np.array([0.3, 1.9, 1.1, 0.6])
 SEED = {"random_seed": 0}
+pytestmark = pytest.mark.usefixtures("whole_model")
 DOUBT = Checks(["A doubt."])
 ROLES = {"potentials": {"cut": "prior"}}
 

@@ -51,7 +51,11 @@ class Variable:
     log_density: Any  # at that value
     shape: tuple[int, ...]
     transform: Any  # the author's, if any
-    centring: Any  # None where it has no parent
+    centring: Any  # None where it has no parent, and 0.0 where it is never to be centred
+
+    @property
+    def slides(self) -> bool:
+        return isinstance(self.centring, pt.TensorVariable)
 
     @property
     def parameters(self) -> list[Any]:
@@ -116,7 +120,7 @@ def _normal(variable: Variable, u: Any, value: Any = None) -> Chart:
     mean, sd = variable.parameters
     value = variable.value if value is None else value
     c = variable.centring
-    origin, unit, log_unit = (0.0, 1.0, 0.0) if c is None else (c * mean, sd**c, xlogy(c, sd))
+    origin, unit, log_unit = (c * mean, sd**c, xlogy(c, sd)) if variable.slides else (0.0, 1.0, 0.0)
     score = (u - origin) / unit
     valid = nan_unless(sd >= 0) + nan_unless(pt.eq(mean, mean))
     return Chart(
@@ -136,9 +140,7 @@ def _log_normal(variable: Variable, u: Any) -> Chart:
 
 def _multivariate_normal(variable: Variable, u: Any) -> Chart:
     mean, covariance = variable.parameters
-    c = 0.0 if variable.centring is None else variable.centring
     root = pt.linalg.cholesky(covariance)
-    mixed = (1 - c) * root + c * pt.eye(variable.shape[-1])
 
     def solve(matrix: Any, vector: Any) -> Any:
         return pt.linalg.solve_triangular(matrix, vector, lower=True, b_ndim=1)
@@ -147,10 +149,18 @@ def _multivariate_normal(variable: Variable, u: Any) -> Chart:
         total = pt.log(pt.diagonal(matrix, axis1=-2, axis2=-1)).sum(axis=-1)
         return pt.broadcast_to(total, variable.shape[:-1])
 
+    def standard(score: Any) -> Any:
+        return -0.5 * (score**2 + LOG_2PI).sum(axis=-1)
+
+    if not variable.slides:
+        value, coordinates = mean + pt.matvec(root, u), solve(root, variable.value - mean)
+        log_density = standard(u) + nan_unless(pt.eq(root, root))
+        return Chart(value, coordinates, log_density, log_determinant(root), _noise(variable.shape))
+    c = variable.centring
+    mixed = (1 - c) * root + c * pt.eye(variable.shape[-1])
     offset = pt.matvec(mixed, u - c * mean)
-    score = u if variable.centring is None else solve(root, offset)
     log_jacobian = log_determinant(mixed)
-    log_density = -0.5 * (score**2 + LOG_2PI).sum(axis=-1) - log_determinant(root)
+    log_density = standard(solve(root, offset)) - log_determinant(root)
     return Chart(
         value=mean + offset,
         coordinates=c * mean + solve(mixed, variable.value - mean),

@@ -12,6 +12,7 @@ from bayeszoo.models.saturn_simulator import simulate
 from scipy import signal, special, stats
 
 QUIET = {"random_seed": 1, "progressbar": False}
+pytestmark = pytest.mark.usefixtures("whole_model")
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,7 @@ from reference.hard import HARD
 from reference.kinds import KINDS
 from reference.suite import SUITE
 
+pytestmark = pytest.mark.usefixtures("either_way")
 SLOW_KINDS = {"local_level", "horseshoe", "gaussian_process", "periodic"}
 
 

@@ -16,6 +16,7 @@ from checks import assert_right
 from reference.tails import TAILED, few_groups, shares_beyond
 from scipy import stats
 
+pytestmark = pytest.mark.usefixtures("whole_model")
 QUICK = ["few_groups", "default_anova", "few_counts", "separation", "bent_chain"]
 
 

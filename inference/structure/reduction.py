@@ -1,0 +1,38 @@
+"""Which effects to integrate out of a model, and how."""
+
+from collections.abc import Iterator
+
+from ..adapter import CompiledModel
+from ..adapter.effects import gaussian_form, grouped_form, may_have_effects, size_of
+from .gaussian import GaussianEffects
+from .groups import GroupedEffects
+from .reduced import ReducedModel
+from .sites import SiteEffects
+
+FEW = 12  # variables left, which importance sampling handles well
+MOST_LEFT = 32
+
+
+def reductions(model: CompiledModel) -> Iterator[ReducedModel]:
+    """Exact ones first, and among them the cheaper. Those that leave many variables come last."""
+    if not may_have_effects(model.structure):
+        return
+    structure, later = model.structure.uncentred, []
+
+    def gaussian(kind: type[GaussianEffects]) -> ReducedModel | None:
+        form = gaussian_form(structure, with_sites=not kind.exact)
+        if form is None or model.dimension - size_of(structure, form.effects) > MOST_LEFT:
+            return None
+        return kind.of(model, form)
+
+    def grouped() -> ReducedModel | None:
+        form = grouped_form(structure)
+        return form and GroupedEffects.of(model, form)
+
+    for build in (lambda: gaussian(GaussianEffects), grouped, lambda: gaussian(SiteEffects)):
+        reduced = build()
+        if reduced is not None and reduced.dimension <= FEW:
+            yield reduced
+        elif reduced is not None and reduced.dimension <= MOST_LEFT:
+            later.append(reduced)
+    yield from sorted(later, key=lambda reduced: reduced.dimension)
