@@ -88,6 +88,12 @@ class Conditional:
     factors: Factors
     order: NDArray  # in which the factors take the effects
 
+    def __getitem__(self, rows: NDArray) -> "Conditional":
+        if len(self.mode) == 1:
+            return self
+        factors = replace(self.factors, values=self.factors.values[rows])
+        return Conditional(self.mode[rows], factors, self.order)
+
     @property
     def log_peak(self) -> NDArray:
         return self.factors.log_determinant - 0.5 * len(self.order) * _LOG_2PI

@@ -55,7 +55,7 @@ class ReducedModel(CompiledModel):
     # The next three matter only where the marginal is not exact.
 
     def evened(self, points: NDArray, rng: np.random.Generator) -> Self | None:
-        """A copy whose ``weighed`` varies little at these draws from the posterior."""
+        """A copy that knows its ``weighing_cost`` at these draws, or None if that is too high."""
         return self
 
     def weighed(self, points: NDArray, rng: np.random.Generator) -> tuple[NDArray, NDArray]:

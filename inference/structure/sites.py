@@ -19,15 +19,15 @@ from .gaussian import Conditional, GaussianEffects
 from .repeats import distinct
 
 _DRAWS = 64  # to which the sites are fitted
-_EVEN = 0.3  # the variance of the log weights, at which their tail is seldom long
-_MOST_RUNGS = 256
+_RUNGS_FOR_EACH = 1.2  # unit of squared gradient, which keeps the log weights' variance under 0.3
+_MOST_RUNGS = 511
 _WORTH_COUNTING = 3e4  # the model's cost, below which a whole fit takes less than finding repeats
 
 
 class SiteEffects(GaussianEffects):
     how = "by a change of variables and importance sampling"
     exact = False
-    rungs, angle = 0, 1.0  # of the annealing, and of each move's turn about the Gaussian's mode
+    rungs = 0.0  # of the annealing, on average
 
     @cached_property
     def _density(self) -> CompiledModel:
@@ -49,11 +49,7 @@ class SiteEffects(GaussianEffects):
     @property
     def weighing_cost(self) -> float:
         each = 3 * self._density.cost + 10 * self.numbers_for_each_point
-        return self.cost + self.rungs * self._leapfrogs * each
-
-    @property
-    def _leapfrogs(self) -> int:
-        return int(np.ceil(1.2 / self.angle))
+        return self.cost + (1 + 1.5 * self.rungs) * each
 
     def _log_joint(self, points: NDArray, effects: NDArray) -> NDArray:
         return np.sum(self._density.terms(self.joined(points, effects)), axis=0)
@@ -146,59 +142,74 @@ class SiteEffects(GaussianEffects):
         return bool(finite.any()) and not (rise[:, finite].any() or above[finite].any())
 
     def evened(self, points: NDArray, rng: np.random.Generator) -> Self | None:
-        model = self
         if self._density is not self.whole:
             some = self.whole_points(points[:16], rng)
             claimed, found = (np.sum(x.terms(some), axis=0) for x in (self._density, self.whole))
             if not np.allclose(claimed, found, rtol=1e-10, atol=1e-5):
                 return None
-        while model.rungs <= _MOST_RUNGS:
-            gaps = np.subtract(*np.split(model.weighed(np.vstack([points, points]), rng)[0], 2))
-            variance = float(np.mean(gaps[np.isfinite(gaps)] ** 2) / 2)
-            if not np.isfinite(gaps).mean() > 0.5:
-                return None
-            if variance < _EVEN:
-                return model
-            angle = model.angle if model.rungs else min(1.2, 1.5 * variance**-0.25)
-            rungs = (model.rungs + 1) * np.clip(variance / _EVEN, 1.5, 8)
-            model = model.copy(rungs=int(np.ceil(rungs)), angle=angle)
-        return None
+        parts = [points[x] for x in self.batches(len(points))]
+        rungs = np.hstack([self._rungs(x, self.conditional(x), rng) for x in parts])
+        return self.copy(rungs=rungs.mean()) if rungs.max() < _MOST_RUNGS else None
+
+    def _rungs(
+        self, points: NDArray, conditional: Conditional, rng: np.random.Generator
+    ) -> NDArray:
+        """How slowly to anneal at each point: 0, 1, 3, 7 and so on.
+
+        The sites suit the middle of the posterior best. In its tails, weights that were not evened
+        would be too low nearly always. The squared gradient of a log weight bounds its variance
+        (Poincare's inequality), and is measured at a draw of its own so that no bias comes of it.
+        That draw is twice too far out, where a likelihood that levels off shows its heavier tail.
+        """
+        force = self._excess(points, conditional, rng.normal(0, 2, (len(points), self.size)))[1]
+        wanted = np.nan_to_num(_RUNGS_FOR_EACH * np.vecdot(force, force), nan=_MOST_RUNGS)
+        return 2 ** np.log2(np.clip(wanted, 1, _MOST_RUNGS + 1)).astype(int) - 1
 
     def weighed(self, points: NDArray, rng: np.random.Generator) -> tuple[NDArray, NDArray]:
-        with np.errstate(all="ignore"):
-            parts = [self._annealed(points[x], rng) for x in self.batches(len(points))]
-        return np.hstack([x[0] for x in parts]), np.vstack([x[1] for x in parts])
+        log_weights, effects = np.empty(len(points)), np.empty((len(points), self.size))
+        for part in self.batches(len(points)):
+            conditional = self.conditional(points[part])
+            rungs = self._rungs(points[part], conditional, rng)
+            for count in np.unique(rungs):
+                rows = np.flatnonzero(rungs == count)
+                found = self._annealed(points[part][rows], conditional[rows], count, rng)
+                log_weights[part][rows], effects[part][rows] = found
+        return log_weights, effects
 
-    def _annealed(self, points: NDArray, rng: np.random.Generator) -> tuple[NDArray, NDArray]:
-        conditional = self.conditional(points)
+    def _annealed(
+        self, points: NDArray, conditional: Conditional, rungs: int, rng: np.random.Generator
+    ) -> tuple[NDArray, NDArray]:
         white = rng.standard_normal((len(points), self.size))
+        if not rungs:
+            effects, gaussian = conditional.effects(white), -0.5 * np.vecdot(white, white)
+            return self._log_joint(points, effects) - gaussian - conditional.log_peak, effects
         now = [white, *self._excess(points, conditional, white)]
-        log_weights = now[1] / (self.rungs + 1) - conditional.log_peak
-        for beta in np.arange(1, self.rungs + 1) / (self.rungs + 1):
+        log_weights = now[1] / (rungs + 1) - conditional.log_peak
+        # The error in energy grows as the variance times the fourth power of the angle.
+        angle = min(1.2, 1.8 * rungs**-0.25)
+        cos, sin = np.cos(angle), np.sin(angle)
+        for beta in np.arange(1, rungs + 1) / (rungs + 1):
             # A trajectory turns exactly about the Gaussian, and feels only the rest as a force
             # (Shahbaba et al. 2014).
             momentum, new = rng.standard_normal(white.shape), now
             energy = _energy(now, momentum, beta)
-            for _ in range(self._leapfrogs):
-                momentum = momentum + beta * self.angle / 2 * new[2]
-                cos, sin = np.cos(self.angle), np.sin(self.angle)
+            for _ in range(round(1.3 / angle)):
+                momentum = momentum + beta * angle / 2 * new[2]
                 white, momentum = cos * new[0] + sin * momentum, cos * momentum - sin * new[0]
                 new = [white, *self._excess(points, conditional, white)]
-                momentum += beta * self.angle / 2 * new[2]
+                momentum += beta * angle / 2 * new[2]
             accepted = _energy(new, momentum, beta) - energy < rng.standard_exponential(len(points))
             for old, moved in zip(now, new, strict=True):
                 old[accepted] = moved[accepted]
-            log_weights += now[1] / (self.rungs + 1)
+            log_weights += now[1] / (rungs + 1)
         return log_weights, conditional.effects(now[0])
 
     def _excess(self, points: NDArray, conditional: Conditional, white: NDArray) -> list[NDArray]:
-        """The log of the true density over the Gaussian's, and its gradient if that is needed."""
-        effects, gaussian = conditional.effects(white), -0.5 * np.vecdot(white, white)
-        if not self.rungs:
-            return [self._log_joint(points, effects) - gaussian]
-        terms, gradient = self._density.gradient(self.joined(points, effects), (1, 1, 1))
+        """The log of the true density over the Gaussian's, and its gradient."""
+        whole = self.joined(points, conditional.effects(white))
+        terms, gradient = self._density.gradient(whole, (1, 1, 1))
         force = conditional.whiten_gradient(gradient[:, self.is_effect]) + white
-        return [np.sum(terms, axis=0) - gaussian, force]
+        return [np.sum(terms, axis=0) + 0.5 * np.vecdot(white, white), force]
 
 
 def _energy(state: list[Any], momentum: NDArray, beta: float) -> NDArray:
