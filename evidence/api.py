@@ -51,8 +51,8 @@ def log_evidence(
     Args:
         model: Any PyMC or Bambi model. Inside ``with pm.Model()`` it may be left out.
         method: ``"auto"`` is exact where nothing needs sampling, bridges from ``idata`` if that is
-            given, and is otherwise ``"smc"``, or past 2,000 unknowns ``"laplace"`` and then, if the
-            posterior is not Gaussian, ``"bridge"``. Past 500 those two form no matrix.
+            given, and integrates out any effects. Otherwise it is ``"smc"``, or past 2,000
+            unknowns ``"laplace"`` and then, if the posterior is not Gaussian, ``"bridge"``.
         target_se: The standard error of the log evidence to work towards.
         idata: Posterior draws of this model, from PyMC, nutpie, NumPyro or Bambi's ``fit``.
         potentials: ``"prior"`` or ``"likelihood"`` for each undeclared ``pm.Potential``, by name.

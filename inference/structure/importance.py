@@ -28,6 +28,9 @@ class Settings:
     copies: int = 16  # enough for their scatter to give the error to a fifth
     batch_work: float = 3e8  # a tenth of a second, which buys a smaller error than was asked for
     most_work: float = 2e11  # about a minute
+    confirming_climbs: int = (
+        24  # that two peaks are all: a third like them is missed once in 15,000
+    )
     rounds: int = 8  # of refitting
     freedom: float = 7.0  # tails heavier than the exponential ones of a log scale
     wide_share: float = 0.06  # of the draws come from components three times as wide
@@ -155,14 +158,22 @@ def _peaks(sampler: Sampler) -> list[tuple[float, Gaussian]] | None:
         return None
     heights, metric = f(drawn), Gaussian.diagonal(middle, np.minimum((high - low) / 2, 1.0))
     ranked = drawn[np.argsort(-heights)[: max(1, np.isfinite(heights).sum())]]
-    ranks = np.geomspace(1, len(ranked), int(np.clip(affordable / 30, 3, 8)))
+    ranks = np.geomspace(1, len(ranked), int(np.clip(affordable / 60, 2, 4)))
     starts = ranked[np.unique(ranks.round().astype(int) - 1)]
     for _ in range(0 if model.exact else 3):
         tops = climbed(f, starts[:1], metric)[0]
         if not (len(tops) and sampler.take(sampler.model.at_mode(tops[0]))):
             return None
         starts[0] = tops[0]
-    return peaks_of(f, starts, drawn, metric)
+    # A start and its mirror image differ in every sign and in every order, so they reach different
+    # peaks of a model that is symmetric in the sign of its loadings or the labels of its parts.
+    peaks = peaks_of(f, np.vstack([starts, 2 * middle - starts]), drawn, metric)
+    if peaks and len(peaks) > 1:
+        known = [peak.mean for _, peak in peaks]
+        more = np.vstack([*known, model.draw(SETTINGS.confirming_climbs, rng)])
+        affordable = 50 * len(more) * (1 + model.dimension) * model.cost < SETTINGS.most_work / 2
+        return peaks_of(f, more, drawn, metric) if affordable else None
+    return peaks
 
 
 def sample_reduced(

@@ -23,7 +23,7 @@ def reductions(model: CompiledModel) -> Iterator[ReducedModel]:
         form = gaussian_form(structure, with_sites=not kind.exact)
         if form is None or model.dimension - size_of(structure, form.effects) > MOST_LEFT:
             return None
-        return kind.of(model, form)
+        return kind.of(model, form) if kind.exact or model.has_gradient else None
 
     def grouped() -> ReducedModel | None:
         form = grouped_form(structure)

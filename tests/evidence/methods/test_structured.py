@@ -6,7 +6,9 @@ import pytensor.tensor as pt
 import pytest
 from bayeszoo.evidence import log_evidence
 from bayeszoo.inference.adapter import compile_graph, read_model
+from bayeszoo.inference.monitor import Monitor
 from bayeszoo.inference.structure import polynomial
+from bayeszoo.inference.structure.importance import sample_reduced
 from bayeszoo.inference.structure.reduction import reductions
 from bayeszoo.inference.structure.sites import SiteEffects
 from checks import assert_right
@@ -364,3 +366,34 @@ def test_a_frequency_with_many_peaks_is_left_to_tempering():
     fit = log_evidence(model, random_seed=1)
     assert fit.method == "smc"
     assert_right(fit, special.logsumexp(masses) - np.log(3000), slack=1e-3)
+
+
+def test_both_signs_of_a_factor_are_counted_on_every_seed():
+    y = np.random.default_rng(5).multivariate_normal([0, 0], [[2, 1.6], [1.6, 2]], 30)
+    with pm.Model() as model:
+        pm.Normal("y", normal(size=(30, 1)) * normal("loading", size=2), NOISE, observed=y)
+    grid = np.linspace(-3, 3, 121)
+    loadings = np.stack(np.meshgrid(grid, grid), axis=-1).reshape(-1, 2)
+    variance = NOISE**2 + (loadings**2).sum(axis=1)
+    squares = (y**2).sum() - ((y @ loadings.T) ** 2).sum(axis=0) / variance
+    masses = -squares / 2 / NOISE**2 - 15 * np.log(variance * NOISE**2) - 30 * np.log(2 * np.pi)
+    truth = special.logsumexp(masses + stats.norm.logpdf(loadings).sum(axis=1), b=0.05**2)
+    for seed in range(6):
+        fit = log_evidence(model, random_seed=seed)
+        assert fit.method == "structure"
+        assert_right(fit, truth)
+
+
+def test_three_exchangeable_scales_are_not_taken_for_two_peaks():
+    """Three levels of spread and three labels for them: six peaks, each a sixth of the mass."""
+    y = np.random.default_rng(6).normal(size=(3, 30)) * [[0.7], [3], [12]]
+    with pm.Model() as model:
+        scales = pt.sort(pm.LogNormal("s", 1, 1.5, shape=3))
+        pm.Normal("y", scales[:, None] * normal(size=(3, 30)), NOISE, observed=y)
+    u = np.linspace(-4, 6, 501)
+    rows = stats.norm.logpdf(y[..., None], 0, np.hypot(np.exp(u), NOISE)).sum(axis=1)
+    each = special.logsumexp(rows + stats.norm.logpdf(u, 1, 1.5), axis=1, b=0.02)
+    reduced = next(reductions(compile_graph(read_model(model))))
+    for seed in range(6):
+        found = sample_reduced(reduced, 0.02, np.random.default_rng(seed), Monitor())
+        assert found is None or abs(found[1].log_z - each.sum() - np.log(6)) < 0.1
