@@ -28,7 +28,10 @@ class Lifetimes:
 
 
 def lifetime_law(family: str, typical: float, shape_sd: float) -> tuple[Any, dict[str, Any]]:
-    """A distribution and its parameters, whose priors are added to the current model."""
+    """A distribution and its parameters, whose priors are added to the current model.
+
+    Make any edit to a family here, since the study's curves and its check of fit call this too.
+    """
     log_time = np.log(typical)
     if family == "exponential":
         return pm.Exponential, {"scale": pm.LogNormal("theta", log_time, 2)}

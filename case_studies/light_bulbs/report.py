@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle
 from typing import Any
 
@@ -10,6 +11,7 @@ import pymc as pm
 from matplotlib.figure import Figure
 from scipy import stats
 
+from ...data import InputError
 from ...data.lifetimes import Records
 from ...evidence import Comparison
 from ...inference import EMResult, Optimum
@@ -65,6 +67,7 @@ class Findings:
 
 def lifetime_report(found: Findings, run: Run, *, chosen: bool) -> Report:
     """``chosen`` says whether the user set the width of the prior on the shapes."""
+    _require_theta_to_be_the_mean(found)
     answer, fits, best = _answer(found), found.comparison.fits, found.comparison.best
     check = check_lifetimes(found.records, found.hazards[best], run.rng("goodness of fit"))
     report = Report(_headline(found), answer, {"the lifetimes": check})
@@ -75,13 +78,15 @@ def lifetime_report(found: Findings, run: Run, *, chosen: bool) -> Report:
         report.warn(f"The direct maximum is in doubt. {problem}")
     if found.em.converged and abs(answer["theta_em"] - found.theta) > 0.01 * answer["theta_se"]:
         report.warn("EM and direct maximisation disagree on the mean. Do not quote either.")
-    if abs(np.log(found.theta / found.typical)) > 4:
+    exponential = fits["exponential"].compiled()
+    prior = exponential.free_values(exponential.draw(20_000, run.rng("prior")))["theta"]
+    if not 0.025 < np.mean(prior < found.theta) < 0.975:
         report.warn(
             "The mean life is far in the tail of its prior, which then pulls on the posterior and "
-            "the evidence. Give --typical-life."
+            f"the evidence. Give --typical-life, now {found.typical:.4g}, or widen the prior."
         )
     # The simulated bulbs are a lesson in EM. With real ones, the distribution matters most.
-    lesson = [_em_section, _posterior_section]
+    lesson = [_em_section, partial(_posterior_section, prior=prior)]
     for section in [*lesson, _family_section] if found.truth else [_family_section, *lesson]:
         section(report, found)
     report.section("The model")
@@ -94,10 +99,22 @@ def lifetime_report(found: Findings, run: Run, *, chosen: bool) -> Report:
         report.model(found.models[best], f"The {best}, which is the most probable.")
     rivals = sorted(fits.keys() - {best}, key=lambda family: -fits[family].log_z)
     curves = {f"{best} over {x}": run.sensitivity(fits[best], fits[x], "shape_sd") for x in rivals}
-    prior = "the width of the prior on the shape (--shape-sd)"
-    add_sensitivity(report, curves, prior, chosen=chosen)
+    varied = "the width of the prior on the shape (--shape-sd)"
+    add_sensitivity(report, curves, varied, chosen=chosen)
     add_cross_validation(report, fits)
     return report
+
+
+def _require_theta_to_be_the_mean(found: Findings) -> None:
+    """An edit can make it a rate or a ratio, which the report would then quote as the mean."""
+    time = found.theta_draws.min()
+    hazard = found.hazards["exponential"](np.array([time]))[:, 0]
+    theta = posterior_draws(found.comparison.fits["exponential"].idata, len(hazard))["theta"]
+    if not np.allclose(hazard, time / theta, rtol=1e-3):
+        raise InputError(
+            "The report quotes 'theta' as the exponential mean, and in this model it is not. In "
+            "lifetime_law, give the exponential {'scale': theta}, with any prior on theta."
+        )
 
 
 def _answer(found: Findings) -> dict[str, Any]:
@@ -199,7 +216,7 @@ def _em_figure(found: Findings) -> Figure:
     return figure
 
 
-def _posterior_section(report: Report, found: Findings) -> None:
+def _posterior_section(report: Report, found: Findings, prior: np.ndarray) -> None:
     theta = found.theta_draws
     low, high = np.quantile(theta, [0.025, 0.975])
     report.section("The posterior, from the same model")
@@ -214,13 +231,14 @@ def _posterior_section(report: Report, found: Findings) -> None:
         axis.axvline(found.truth, color=COLOURS["data"], linestyle=":", label="true mean")
     axis.set(xlabel="mean lifetime, if exponential", ylabel="probability density")
     axis.legend()
+    least, most = (float(f"{x:.2g}") for x in np.quantile(prior, [0.025, 0.975]))
     missed = found.truth is not None and not low < found.truth < high
     report.figure(
         "posterior",
         figure,
         f"The posterior mean is {theta.mean():.4g}, and the central 95% runs from {low:.4g} to "
-        f"{high:.4g}. The prior is lognormal about {found.typical:.4g}; EM ignores it."
-        + " The true mean lies outside that interval, as it should in one data set in 20."
+        f"{high:.4g}. That of the prior runs from about {least:g} to {most:g}; EM ignores it."
+        + " The true mean is outside the posterior's, as in one data set in 20 with a wide prior."
         * missed,
     )
 
@@ -238,7 +256,7 @@ def _family_section(report: Report, found: Findings) -> None:
         "evidence",
         table.loc[:, ["log Z", "se", "probability"]].reset_index(),
         "All have equal prior probability. The odds on one with a shape parameter depend on how "
-        "far that was allowed to stray, which --shape-sd sets."
+        "far its prior lets that stray."
         + " The exponential is the Weibull of shape 1."
         * ("Weibull" in table.index),
         {"log Z": "±se", "probability": ".3g"},
@@ -255,6 +273,8 @@ def _family_section(report: Report, found: Findings) -> None:
         for family, optimum in found.optima.items()
         for name, value in (optimum.estimate if optimum.converged else {}).items()
     ]
+    if not estimates:  # as when a bounded prior excludes the only family's maximum
+        return
     report.table(
         "estimates",
         estimates,

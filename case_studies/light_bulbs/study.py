@@ -1,5 +1,6 @@
 """What is the mean lifetime, when most were never seen? (Flury and Zoppè, Am. Stat. 54, 207)"""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ from ...models.light_bulbs_simulator import INSPECTED, INSPECTION_TIME, MEAN_LIF
 from ..toolkit import Report, Run, TableOptions, evaluate_terms, option, posterior_draws
 from .report import Findings, lifetime_report
 
-# To add a family, name it here and in lifetime_law. The lesson on EM needs the exponential.
+# To add a family, name it here and in lifetime_law. Keep the exponential, with its mean as "theta".
 FAMILIES = ("exponential", "Weibull", "lognormal")
 PLAIN_STEPS = 25
 
@@ -57,7 +58,8 @@ def analyse(options: Options, run: Run) -> Report:
     fits = {family: fit for family, fit in run.fit_each(models).items() if family not in run.failed}
     hazards, some = {}, int(np.clip(400_000 // records.times.size, 50, 400))
     for family, fit in fits.items():
-        hazards[family] = partial(_cumulative_hazard, family, posterior_draws(fit.idata, some))
+        law = partial(lifetime_law, family, typical, options.shape_sd)
+        hazards[family] = partial(_cumulative_hazard, law, posterior_draws(fit.idata, some))
         if family not in optima:
             centre = {name: np.median(x) for name, x in posterior_draws(fit.idata).items()}
             with run.optional(f"EM for the {family}", may_refuse=True):
@@ -92,10 +94,12 @@ def _records(options: Options, run: Run) -> tuple[Records, float]:
     return records, options.typical_life or float(np.exp(np.log(records.times).mean()))
 
 
-def _cumulative_hazard(family: str, draws: dict[str, np.ndarray], times: np.ndarray) -> np.ndarray:
+def _cumulative_hazard(
+    make_law: Callable[[], Any], draws: dict[str, np.ndarray], times: np.ndarray
+) -> np.ndarray:
     """Minus the log of the share surviving, as (draws, times)."""
     with pm.Model() as model:
-        law, parameters = lifetime_law(family, 1.0, 1.0)  # the draws replace these priors
+        law, parameters = make_law()  # the draws replace its priors
         log_survival: Any = pm.logccdf(law.dist(**parameters), times, warn_rvs=False)
         pm.Deterministic("hazard", -log_survival)
     with np.errstate(all="ignore"):

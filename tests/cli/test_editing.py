@@ -77,7 +77,7 @@ def test_an_added_lifetime_law_is_in_the_headline_and_the_tables():
     gamma = (
         '    if family == "gamma":\n'
         '        shape, scale = pm.LogNormal("shape", 0, spread), pm.LogNormal("scale", 0, 2)\n'
-        '        return pm.Gamma, {"alpha": shape, "beta": 1 / scale}\n'
+        '        return pm.Gamma, {"alpha": shape, "beta": 1 / (typical * scale)}\n'
     )
     edit("mine/models/light_bulbs.py", "    raise ValueError(", f"{gamma}    raise ValueError(")
     edit("mine/study.py", '"lognormal")', '"lognormal", "gamma")')
@@ -88,9 +88,32 @@ def test_an_added_lifetime_law_is_in_the_headline_and_the_tables():
     assert f"Of 4 distributions the {best} is" in results["headline"]
     shape, _, scale = stats.gamma.fit(np.loadtxt("lives.txt"), floc=0)
     estimate = families["gamma"]["estimate"]
-    assert estimate == pytest.approx({"shape": shape, "scale": scale}, rel=1e-4)
+    typical = stats.gmean(np.loadtxt("lives.txt"))
+    assert estimate == pytest.approx({"shape": shape, "scale": scale / typical}, rel=1e-4)
+    assert results["answer"]["fits_data"]
     for table in ("evidence", "estimates", "cross-validation"):
         assert "gamma" in Path(f"run/tables/{table}.csv").read_text()
+
+
+def bulbs_with(old, new):
+    np.savetxt("lives.txt", np.random.default_rng(0).exponential(500, size=60))
+    main(["new", "light-bulbs", "mine"])
+    edit("mine/models/light_bulbs.py", old, new)
+    edit("mine/study.py", '("exponential", "Weibull", "lognormal")', '("exponential",)')
+    return main(["run", "mine", "--data", "lives.txt", "--out", "run"])
+
+
+def test_an_edited_prior_of_the_mean_life_is_described_and_doubted():
+    assert bulbs_with('LogNormal("theta", log_time, 2)', 'Uniform("theta", 100, 350)') == 0
+    assert "tail of its prior" in Path("run/results.json").read_text()
+    assert "about 110 to 340; EM" in Path("run/report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("parameter", ['"lam":', '"scale": typical *'])
+def test_a_theta_that_is_not_the_mean_is_not_quoted_as_one(parameter, capsys):
+    old = '"scale": pm.LogNormal("theta", log_time, 2)'
+    assert bulbs_with(old, f'{parameter} pm.LogNormal("theta", 0, 5)') != 0
+    assert "in this model it is not" in capsys.readouterr().err
 
 
 RIVALS = """\
