@@ -3,12 +3,13 @@
 import inspect
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any
 
 import typer
 
 from ..case_studies import Study
 from ..case_studies.toolkit import Outcome, run_study
+from ..case_studies.toolkit.options import annotations_of
 from ..case_studies.toolkit.runner import DEFAULT_SEED
 from .scheduler import SCHEDULER_HELP, executor_at
 from .terminal import progress, show, show_progress
@@ -36,7 +37,7 @@ def run_from_arguments(study: Study, arguments: list[str], name: str) -> int:
 
 
 def _parameters(options_class: type) -> list[inspect.Parameter]:
-    annotations = get_type_hints(options_class)
+    annotations = annotations_of(options_class)
     declared: list[tuple[str, Any, Any]] = []
     for field in fields(options_class):
         # None stands for "not given", so that a named data set's own value can apply.

@@ -8,12 +8,13 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Any
 
 import pymc as pm
 
 from ...data import InputError
 from ...evidence import Evidence, compare
+from ...evidence.methods.choice import Method
 from ...evidence.ratio import comparability
 from ...evidence.result import Basis
 from ...inference.adapter import ModelGraph, as_pymc, compile_graph, read_model
@@ -34,7 +35,7 @@ MOST_MODELS, MOST_PRIORS_VARIED = 200, 3
 class Options:
     models: str | None = option(None, "Compare only these. Default: all in the file.", "A,B")
     prior: str | None = option(None, "A prior weight for each model. Default: equal.", "W,W")
-    method: Literal["auto", "smc", "laplace", "bridge", "nested"] = option("auto", "The estimator.")
+    method: Method = option("auto", "The estimator.")
     target_se: float = option(
         0.02, "The error to aim for in each log evidence.", "SE", positive=True
     )

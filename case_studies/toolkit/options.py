@@ -51,6 +51,12 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def annotations_of(options_class: type) -> dict[str, Any]:
+    """Each option's type, with any alias from a ``type`` statement written out."""
+    hints = get_type_hints(options_class)
+    return {name: getattr(hint, "__value__", hint) for name, hint in hints.items()}
+
+
 def choices(annotation: Any) -> tuple[Any, ...]:
     """The values that a ``Literal``, or a ``Literal`` or None, allows; empty for other types."""
     literals = [each for each in (annotation, *get_args(annotation)) if get_origin(each) is Literal]
@@ -74,7 +80,7 @@ def resolve_options(options_class: type, study: str, given: Mapping[str, Any]) -
         if "columns" in given:
             values = {name: value for name, value in values.items() if not name.endswith("_label")}
     values |= given
-    annotations = get_type_hints(options_class)
+    annotations = annotations_of(options_class)
     for name, value in values.items():
         if name not in known:
             raise InputError(f"{study} has no option {flag(name)}.")

@@ -12,6 +12,7 @@ from ...evidence import Evidence, Sensitivity, compare, leave_one_out
 from .failures import FAILED, cause_of
 from .plots import COLOURS, axis_label, new_figure
 from .report import Report
+from .wording import listed
 
 _TITLE = "Does the conclusion turn on a prior?"
 
@@ -63,7 +64,7 @@ def add_sensitivity(
         frames.append(table.assign(comparison=label).loc[:, ["comparison", *table.columns]])
     report.answer["fragile"] = any(each["fragile"] for each in report.answer["sensitivity"])
     name = f"sensitivity-{next(iter(found.values())).variable}"
-    verdicts = [f"For {' and for '.join(labels)}, {verdict}" for verdict, labels in alike.items()]
+    verdicts = [f"For {listed(labels)}, {verdict}" for verdict, labels in alike.items()]
     report.text(" ".join(verdicts + sentences))
     report.figure(
         name,
