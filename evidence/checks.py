@@ -286,6 +286,8 @@ def _joined(*parts: str) -> str:
 
 def judge(measurements: Mapping[str, Any]) -> Checks:
     """Set each measurement against its rule. A value of NaN fails."""
+    if unknown := sorted(measurements.keys() - RULES.keys()):
+        raise LookupError(f"{unknown[0]!r} was measured, but has no rule in evidence/checks.py.")
     checks = []
     for name in sorted(measurements, key=list(RULES).index):
         rule, found = RULES[name], measurements[name]

@@ -404,7 +404,7 @@ def _(_):
 
 
 def test_every_rule_has_a_case_that_fires_it():
-    assert FIRES.keys() == RULES.keys()
+    assert FIRES.keys() == RULES.keys(), "write a case under @fires(NAME)"
 
 
 @pytest.mark.parametrize("name", FIRES)
@@ -427,6 +427,11 @@ def test_every_rule_runs_on_some_healthy_result():
 def test_nan_fails_whichever_way_a_rule_points():
     assert not any(check.passed for check in judge({"mixing": (np.nan, {"name": "x"})}))
     assert not judge({"calibration": np.nan}).passed
+
+
+def test_a_measurement_without_a_rule_is_named():
+    with pytest.raises(LookupError, match="'mixng' was measured"):
+        judge({"mixng": 0})
 
 
 def test_the_manual_lists_the_rules():
