@@ -5,8 +5,11 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
+from pymc.distributions.multivariate import LKJCorrRV, _LKJCholeskyCovRV
+from pymc.distributions.shape_utils import rv_size_is_none
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.random.op import RandomVariable
@@ -87,7 +90,23 @@ class WindowRV(RandomVariable):
         return (result.clip(-(2.0**62), 2.0**62) if self.family.discrete else result).reshape(size)
 
 
+def _lkj_root(n: Any, eta: Any, size: Any) -> Any:
+    """Bartlett's factor of a Wishart matrix, with unit rows. PyMC's loop cannot take a batch."""
+    rows = pt.arange(n)
+    squares = pm.ChiSquared.dist(2 * eta + (n - 1 - rows), size=(*size, n))
+    below = (rows[:, None] > rows) * pm.Normal.dist(size=(*size, n, n))
+    root = below + pt.eq(rows[:, None], rows) * pt.sqrt(squares)[..., None]
+    return root / pt.sqrt((root**2).sum(axis=-1, keepdims=True))
+
+
 def _replacement(node: Any) -> Any:
+    if isinstance(node.op, LKJCorrRV):
+        _, size, n, eta = node.inputs
+        return _lkj_root(n.squeeze(), eta.squeeze(), () if rv_size_is_none(size) else tuple(size))
+    if isinstance(node.op, _LKJCholeskyCovRV):
+        _, n, eta, sds = node.inputs
+        root = sds[..., None] * _lkj_root(n, eta, tuple(sds.shape)[:-1])
+        return root[..., *pt.tril_indices(n)]
     if isinstance(node.op, TruncatedRV):
         *inputs, lower, upper = node.inputs
         base = node.op.base_rv_op.make_node(*inputs)
@@ -108,7 +127,7 @@ def _replacement(node: Any) -> Any:
 
 
 def drawable(outputs: list[Any]) -> list[Any]:
-    """The same random expressions, with our own samplers where PyMC's can fail."""
+    """The same random expressions, with our own samplers where PyMC's can fail or are slow."""
     for node in toposort(outputs):
         if (new := _replacement(node)) is not None:
             return drawable(replaced(outputs, {node.default_output(): new}))
