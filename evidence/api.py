@@ -26,7 +26,7 @@ from ..inference.large.ascent import is_large
 from ..inference.monitor import Monitor, RandomSeed, monitored, seed_of, time_limited
 from ..inference.optimisation.optimum import maximise
 from ..inference.smc.tempering import NoSupportError
-from .checks import Measurements, measured
+from .checks import Checks, Measurements, measured
 from .methods import choice
 from .methods.choice import Estimator, Method
 from .methods.prior_mass import prior_mass
@@ -85,10 +85,13 @@ def evidence_of(
     seed: list[int],
     monitor: Monitor,
     idata: Any = None,
+    known_mass: Estimate | None = None,
 ) -> Evidence:
     model = compile_graph(graph)
     audited = audit(model)
-    mass, mass_checks = prior_mass(model, target_se, seed, monitor)
+    mass, mass_checks = (
+        (known_mass, Checks()) if known_mass else prior_mass(model, target_se, seed, monitor)
+    )
     # The fit gets what the prior's mass leaves of the variance, and at least half.
     remaining = float(np.sqrt(max(target_se**2 - mass.se**2, target_se**2 / 2)))
     reason = "The caller gave its own estimator."
@@ -144,6 +147,7 @@ def evidence_of(
         model=model,
         budget=Budget({**found.budget, "prior's mass": mass.se}),
         reason=reason,
+        more_draws=found.more_draws,
         notes=[*found.notes, *graph.notes],
     )
 
@@ -170,6 +174,15 @@ def _probability(model: CompiledModel, estimate: Estimate) -> Measurements:
         return {}
     names, (log_z, se) = ", ".join(map(repr, graph.observed)), estimate
     return {"probability": measured(log_z - 4 * se, log_z=log_z, names=names)}
+
+
+def graph_and_fit(
+    model: AnyModel | Evidence | None, potentials: Potentials | None
+) -> tuple[ModelGraph, Evidence | None]:
+    """Where a finished fit may stand for a model. It brings the data that it was made with."""
+    if isinstance(model, Evidence):
+        return model.compiled().frozen_graph(), model
+    return read_model(model, potentials), None
 
 
 def refit(graph: ModelGraph, target_se: float, seed: list[int]) -> Evidence:

@@ -6,7 +6,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from html import escape
@@ -30,6 +30,9 @@ from .seal import is_intact, is_sealed, sealed
 
 FORMAT_VERSION = 2
 _TABLE_STYLE = {"float_format": "{:.3f}".format, "na_rep": "-"}
+
+# Batches of the free variables by name, each with its log importance weights.
+type MoreDraws = Callable[[np.random.Generator], Iterator[tuple[dict[str, np.ndarray], np.ndarray]]]
 
 
 class Estimate(NamedTuple):
@@ -190,6 +193,7 @@ class Evidence(Verdict):
     budget: Budget = field(default_factory=Budget)
     reason: str = ""
     notes: list[str] = field(default_factory=list)  # pyright: ignore[reportIncompatibleVariableOverride]
+    more_draws: MoreDraws | None = None  # where they are cheap; not kept in a file
 
     def compiled(self) -> CompiledModel:
         if self.model is None:
@@ -240,7 +244,8 @@ class Evidence(Verdict):
     def __getstate__(self) -> dict[str, Any]:
         """A fit sent to another process takes its results with it, and not its compiled model."""
         results = {"idata": self.idata, "maximum": self.maximum}
-        return vars(self) | results | {"make_idata": None, "make_maximum": None, "model": None}
+        local = ("make_idata", "make_maximum", "more_draws", "model")
+        return vars(self) | results | dict.fromkeys(local)
 
 
 _PLAIN_FIELDS = (
@@ -316,6 +321,7 @@ class Finding:
     estimates: dict[str, Estimate] = field(default_factory=dict)
     evaluations: int = 0
     chains: Callable[[], list[dict[str, np.ndarray]]] = list
+    more_draws: MoreDraws | None = None
     idata: Any = None  # draws that the user gave, in place of chains
     split: Split | None = None
     diagnostics: dict[str, Any] = field(default_factory=dict)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from .adapter import (
     AnyModel,
@@ -22,15 +23,18 @@ from .adapter.from_bambi import nutpie_for
 from .batch import checked
 from .draws import exact_chains, to_datatree
 from .errors import EvidenceError
-from .monitor import Monitor, RandomSeed, monitored, seed_of
+from .monitor import Monitor, RandomSeed, monitored, seed_of, stream
 from .proposals.mixture import log_sum_exp
 from .smc.escalation import escalate
 from .smc.modes import typical_log_z
 from .smc.population import Population, chains_of
 from .smc.settings import TAILS
 from .structure.collapsed import collapsed
+from .structure.importance import posterior_points, sample_reduced
+from .structure.reduction import reductions
 
 _TAIL_ERROR = 0.01  # about that of the share of a thousand draws beyond a quantile
+_MASS_ERROR = 0.02  # of log Z from the weights, which shows that they have covered the posterior
 _UNEQUAL = 3.0  # in log mass; the rough measure used here scatters by about 1
 
 
@@ -49,8 +53,10 @@ def sample(
     """Sample the posterior, by nutpie's NUTS or by tempered SMC.
 
     SMC also serves discrete variables, separate modes and likelihoods without a gradient. Each of
-    its chains is an independent run. ``nuts_options``, such as ``tune`` or ``target_accept``, go to
-    ``pm.sample``. Variables marked by ``observed_between`` are integrated out.
+    its chains is an independent run, unless the model has effects that can be integrated out: then
+    the rest are drawn by importance sampling, and the effects given those. ``nuts_options``, such
+    as ``tune`` or ``target_accept``, go to ``pm.sample``. Variables marked by ``observed_between``
+    are integrated out.
     """
     if method not in ("nuts", "smc"):
         raise ValueError(f"method is 'nuts' or 'smc', not {method!r}.")
@@ -83,10 +89,27 @@ def sample(
         audit(compiled)
         if not compiled.dimension:
             return to_datatree(compiled, exact_chains(compiled, chains, draws, seed))
-        runs = _populations(collapsed(compiled), chains, seed, monitor)
-        for problem in examine(runs[0].target.model, runs[0].particles.points):
+        if found := _by_structure(compiled, chains * draws, seed, monitor):
+            (source, points), rng = found, stream(seed, 9)
+            values = [source.values(x, rng) for x in np.split(points, chains)]
+        else:
+            runs = _populations(collapsed(compiled), chains, seed, monitor)
+            source, points = runs[0].target.model, runs[0].particles.points
+            values = chains_of(runs, draws)
+        for problem in examine(source, points):
             warnings.warn(problem, stacklevel=3)
-        return to_datatree(compiled, chains_of(runs, draws))
+        return to_datatree(compiled, values)
+
+
+def _by_structure(
+    model: CompiledModel, count: int, seed: list[int], monitor: Monitor
+) -> tuple[CompiledModel, NDArray] | None:
+    """Points, and the model in their coordinates. None if it needs tempering."""
+    for attempt, reduced in enumerate(reductions(model)):
+        with np.errstate(all="ignore"):
+            if found := sample_reduced(reduced, _MASS_ERROR, stream(seed, 7, attempt), monitor):
+                return reduced.whole, posterior_points(*found, count, stream(seed, 8))
+    return None
 
 
 def _populations(

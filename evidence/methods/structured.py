@@ -1,5 +1,7 @@
 """Evidence with the model's effects integrated out, and importance sampling for the rest."""
 
+from functools import partial
+
 import numpy as np
 
 from ...inference.adapter import CompiledModel
@@ -9,6 +11,7 @@ from ...inference.smc.tempering import effective_size, resample
 from ...inference.structure.importance import (
     Sampler,
     Weighted,
+    further_draws,
     posterior_points,
     sample_reduced,
 )
@@ -51,6 +54,7 @@ def _finding(sampler: Sampler, drawn: Weighted, target_se: float, seed: list[int
         },
         evaluations=sampler.meter.evaluations,
         chains=chains,
+        more_draws=partial(further_draws, sampler),
         diagnostics={
             "integrated": list(model.effects),
             "draws": len(drawn.points),

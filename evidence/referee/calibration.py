@@ -163,6 +163,8 @@ def calibrate(
     checks = comparability(
         {f"'{name}'": Basis.of(x) for name, x in zip(names, compiled, strict=True)}
     )
+    for name, x in models.items():
+        checks += x.checks.within(f"For '{name}'") if isinstance(x, Evidence) else ()
     if len({tuple(sorted((k, y.shape) for k, y in x.observations.items())) for x in compiled}) > 1:
         raise EvidenceError(
             "The models must give their observed variables the same names and shapes."

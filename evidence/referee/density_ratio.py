@@ -13,7 +13,7 @@ The mean is useless when the posterior never comes near the null. Then the parti
 through intermediate values of t, and a bridge step at the end removes the errors of the way.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -47,7 +47,7 @@ from ...inference.smc import tempering
 from ...inference.smc.moves import Level
 from ...inference.smc.population import Population
 from ...inference.target import Meter, Target
-from ..api import check_options, evidence_of
+from ..api import check_options, evidence_of, graph_and_fit
 from ..checks import Checks, judge, measured
 from ..methods.bridge import importance, pareto_shape
 from ..methods.refine import refine
@@ -64,10 +64,10 @@ _COSTLY, _PILOT_STRIDE = 1e4, 8  # in passes over elements, and in draws
 
 @time_limited
 def savage_dickey(
-    model: AnyModel | None,
+    model: AnyModel | Evidence | None,
     null: Mapping[str, Any],
     *,
-    null_model: AnyModel | None = None,
+    null_model: AnyModel | Evidence | None = None,
     fit: Evidence | None = None,
     idata: Any = None,
     target_se: float = 0.02,
@@ -80,16 +80,20 @@ def savage_dickey(
     """The Bayes factor of the full model over the null, such as ``{"beta[age]": 0.0}``.
 
     The null is the model with those values fixed and every other prior as written, unless
-    ``null_model`` gives it. ``fit`` or ``idata`` saves sampling the full model again.
+    ``null_model`` gives it. A finished fit, in place of the model or as ``fit``, or a trace as
+    ``idata``, saves sampling the full model again.
     """
     check_options("auto", target_se, backend)
-    graph = replace(read_model(model, potentials), backend=backend)
+    graph, given = graph_and_fit(model, potentials)
+    graph, fit, alone = replace(graph, backend=backend), fit or given, None
     full, seed = compile_graph(graph), seed_of(random_seed)
     fixed = read_null(full, null)
     if shared := graph.shared_improper & {entry.name for entry in fixed}:
         raise EvidenceError(f"'{min(shared)}' is tested, so it needs a proper prior.")
     if null_model is None:
         reduced = null_graph(graph, fixed)
+    elif isinstance(null_model, Evidence):
+        reduced, alone = graph_and_fit(null_model, None)
     else:
         reduced = read_model(null_model, potentials_of(null_model, potentials))
     bases = {"the full model": Basis.of(full), "the null": Basis.of(compile_graph(reduced))}
@@ -103,14 +107,19 @@ def savage_dickey(
             own, trace = Monitor(bar=monitor.bar), None if side else idata
             return evidence_of((graph, reduced)[side], "auto", each, [*seed, side], own, trace)
 
-        if fit is None or fit.method == "laplace" or fit.se > 1.5 * target_se:
-            alone, fit = run_sharing_time([partial(fit_of, 1), partial(fit_of, 0)], None)
-        else:
-            alone = fit_of(1)
+        def job(side: int, given: Evidence | None) -> Callable[[], Evidence]:
+            if given is None or given.method == "laplace" or given.se > 1.5 * target_se:
+                return partial(fit_of, side)
+            return lambda: given
+
+        alone, fit = run_sharing_time([job(1, alone), job(0, fit)], None)
         separate = ratio_of({"the full model": fit, "the null": alone})
         estimates = {"separate fits": Estimate(separate.log_bf, separate.se)}
         if not full.dimension or not np.isfinite(separate.log_bf):
             return replace(separate, estimates=estimates)
+        # With the effects integrated out, nothing below would be as cheap or as precise.
+        if fit.method == "structure" and alone.method in ("structure", "exact"):
+            return replace(separate, method="savage-dickey, separate fits", estimates=estimates)
 
         def ratios(fit: Evidence = fit) -> list[str]:
             """Add to the estimates, and name the one that is precise enough, if any is."""

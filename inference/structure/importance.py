@@ -6,6 +6,7 @@ copies whose scatter gives the error (L'Ecuyer and Lemieux 2002). A posterior wi
 one that no such mixture fits, is declined and left to tempering.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -257,3 +258,17 @@ def posterior_points(
     else:
         points = sampler.model.joined(drawn.points[chosen], drawn.effects[chosen])
     return points[rng.permutation(count)]
+
+
+def further_draws(
+    sampler: Sampler, rng: np.random.Generator
+) -> Iterator[tuple[dict[str, NDArray], NDArray]]:
+    """Batches of the whole model's free variables, with log weights, while they are affordable."""
+    sampler, model = replace(sampler, rng=rng, meter=Meter()), sampler.model
+    count = 2 ** int(np.clip(np.log2(2e6 / model.whole.dimension), 6, 13))
+    for _ in range(1 + int(SETTINGS.most_work / 5 / (count * 2 * model.weighing_cost))):
+        sampler.start(sampler.mixture)
+        drawn = sampler.draw(count, exactly=True)
+        points, log_weights, effects = (x[drawn.log_weights > -np.inf] for x in drawn)
+        whole = model.whole_points(points, rng) if model.exact else model.joined(points, effects)
+        yield model.whole.free_values(whole), log_weights
