@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
 from .adapter import (
     AnyModel,
@@ -30,8 +29,8 @@ from .smc.modes import typical_log_z
 from .smc.population import Population, chains_of
 from .smc.settings import TAILS
 from .structure.collapsed import collapsed
-from .structure.importance import posterior_points, sample_reduced
-from .structure.reduction import reductions
+from .structure.importance import posterior_points
+from .structure.reduction import sample_by_structure
 
 _TAIL_ERROR = 0.01  # about that of the share of a thousand draws beyond a quantile
 _MASS_ERROR = 0.02  # of log Z from the weights, which shows that they have covered the posterior
@@ -89,8 +88,9 @@ def sample(
         audit(compiled)
         if not compiled.dimension:
             return to_datatree(compiled, exact_chains(compiled, chains, draws, seed))
-        if found := _by_structure(compiled, chains * draws, seed, monitor):
-            (source, points), rng = found, stream(seed, 9)
+        if found := sample_by_structure(compiled, _MASS_ERROR, seed, monitor):
+            source, rng = found[0].model.whole, stream(seed, 8)
+            points = posterior_points(*found, chains * draws, rng)
             values = [source.values(x, rng) for x in np.split(points, chains)]
         else:
             runs = _populations(collapsed(compiled), chains, seed, monitor)
@@ -99,17 +99,6 @@ def sample(
         for problem in examine(source, points):
             warnings.warn(problem, stacklevel=3)
         return to_datatree(compiled, values)
-
-
-def _by_structure(
-    model: CompiledModel, count: int, seed: list[int], monitor: Monitor
-) -> tuple[CompiledModel, NDArray] | None:
-    """Points, and the model in their coordinates. None if it needs tempering."""
-    for attempt, reduced in enumerate(reductions(model)):
-        with np.errstate(all="ignore"):
-            if found := sample_reduced(reduced, _MASS_ERROR, stream(seed, 7, attempt), monitor):
-                return reduced.whole, posterior_points(*found, count, stream(seed, 8))
-    return None
 
 
 def _populations(

@@ -13,9 +13,8 @@ from ...inference.structure.importance import (
     Weighted,
     further_draws,
     posterior_points,
-    sample_reduced,
 )
-from ...inference.structure.reduction import reductions
+from ...inference.structure.reduction import sample_by_structure
 from ..checks import measured
 from ..result import Finding
 
@@ -26,12 +25,8 @@ def by_structure(
     model: CompiledModel, target_se: float, seed: list[int], monitor: Monitor
 ) -> Finding | None:
     """None if the model has no such effects, or what is left of it needs tempering."""
-    for attempt, reduced in enumerate(reductions(model)):
-        with np.errstate(all="ignore"):
-            found = sample_reduced(reduced, target_se, stream(seed, 7, attempt), monitor)
-        if found:
-            return _finding(*found, target_se, seed)
-    return None
+    found = sample_by_structure(model, target_se, seed, monitor)
+    return found and _finding(*found, target_se, seed)
 
 
 def _finding(sampler: Sampler, drawn: Weighted, target_se: float, seed: list[int]) -> Finding:

@@ -168,7 +168,8 @@ def admit(
     # Only the mass that lies where the particles' own density is negligible counts as new.
     counts = (new > old + 3) & (drawn.points <= ceiling_of(target, particles.points)).all(axis=1)
     log_weights = np.where(counts, drawn.log_density - new - np.log(each), -np.inf)
-    masses = log_sum_exp(log_weights.reshape(-1, each).T)
+    with np.errstate(divide="ignore"):  # a constraint may forbid every draw of a candidate
+        masses = log_sum_exp(log_weights.reshape(-1, each).T)
     total = np.logaddexp(typical_log_z(particles, fitted), log_sum_exp(masses))
     joint = proposal.log_joint(proposal.distances(particles.points)) + np.log(len(candidates))
     present = (joint > fitted.log_density(particles.points) + 3).mean(axis=1)

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from ..adapter import CompiledModel
 from ..adapter.effects import gaussian_form, grouped_form, may_have_effects, size_of
+from ..monitor import Monitor, stream
 from .gaussian import GaussianEffects
 from .groups import GroupedEffects
+from .importance import Sampler, Weighted, sample_reduced
 from .reduced import ReducedModel
 from .sites import SiteEffects
 
@@ -36,3 +40,14 @@ def reductions(model: CompiledModel) -> Iterator[ReducedModel]:
         elif reduced is not None and reduced.dimension <= MOST_LEFT:
             later.append(reduced)
     yield from sorted(later, key=lambda reduced: reduced.dimension)
+
+
+def sample_by_structure(
+    model: CompiledModel, wanted: float, seed: list[int], monitor: Monitor
+) -> tuple[Sampler, Weighted] | None:
+    """Draws from the first reduction that importance sampling can handle, if there is one."""
+    for attempt, reduced in enumerate(reductions(model)):
+        with np.errstate(all="ignore"):
+            if found := sample_reduced(reduced, wanted, stream(seed, 7, attempt), monitor):
+                return found
+    return None
