@@ -28,7 +28,7 @@ def data_file():
 @pytest.fixture
 def whole_model(monkeypatch):
     """No effects are integrated out, so that the samplers meet the whole model."""
-    monkeypatch.setattr("bayeszoo.evidence.methods.structured.reductions", lambda model: ())
+    monkeypatch.setattr("bayeszoo.inference.structure.reduction.reductions", lambda model: ())
 
 
 @pytest.fixture(params=["structure", "whole model"])
