@@ -15,6 +15,7 @@ nav:
   - Your own models:
       - first-bayes-factor.md
       - meaning.md
+      - mixed-models.md
       - estimators.md
       - trust.md
       - referee.md

@@ -20,6 +20,14 @@ STUDIES = {
 }
 """Each study's question. Its folder has the same name, with _ for -."""
 _MODEL_FILES = {"polynomial-order": "polynomial", "classifier": "classifiers"}
+COMPARISONS = {
+    "mixed": "Does sleep loss slow everyone at the same rate?",
+    "item-response": "Do the items of this test discriminate equally well?",
+    "local-level": "Does the level of the Nile wander?",
+}
+"""The question of each file in ``models/comparisons``, which is named in the same way."""
+# At other widths of its priors, a fit of the 1,000 abilities takes minutes.
+COMPARISON_OPTIONS = {"item-response": ["--vary", "none"]}
 COMPARE = "compare"
 """What stands for the study's name in a run of ``bayeszoo compare``."""
 
@@ -35,6 +43,13 @@ class Study:
     """The user's own files, if it is not an installed study."""
     file: Path | None = None
     """The file whose models are compared, if it is a run of ``bayeszoo compare``."""
+
+
+def file_to_compare(file_or_name: Path) -> Path:
+    """A user's file ends in .py, so it cannot be taken for one of ours."""
+    if (name := str(file_or_name)) not in COMPARISONS:
+        return file_or_name
+    return Path(__file__).parent.parent / "models" / "comparisons" / f"{name.replace('-', '_')}.py"
 
 
 def package_of(name: str) -> str:

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from ..case_studies import STUDIES, load_study
+from ..case_studies.catalogue import COMPARISON_OPTIONS, COMPARISONS, file_to_compare
 from ..case_studies.editing import MANIFEST, SCRIPT, copy_study, edited_study
 from ..case_studies.user_code import as_typed
 from ..data import DATA_SETS, InputError
@@ -35,8 +36,10 @@ def bayeszoo(
 
 @app.command("list")
 def list_studies() -> None:
-    """Show the studies and the named data sets."""
+    """Show the studies, the comparisons and the named data sets."""
     show_table("Studies: bayeszoo run STUDY", STUDIES.items())
+    show("")
+    show_table("Comparisons: bayeszoo compare NAME", COMPARISONS.items())
     show("")
     show_table(
         "Data sets: bayeszoo run STUDY --data NAME",
@@ -95,13 +98,15 @@ def compare(
 ) -> None:
     """Compare every PyMC or Bambi model at the top level of a file.
 
+    In place of a file, name one of the comparisons that `bayeszoo list` shows.
     `bayeszoo compare FILE.py --help` shows the options, which follow the file's name.
     """
     from ..case_studies.own_models import models_in
     from .study_command import run_from_arguments
 
-    with models_in(file) as study:
-        status = run_from_arguments(study, context.args, "compare FILE.py")
+    with models_in(file_to_compare(file)) as study:
+        words = [*COMPARISON_OPTIONS.get(str(file), ()), *context.args]
+        status = run_from_arguments(study, words, "compare FILE.py")
     raise typer.Exit(status)
 
 
