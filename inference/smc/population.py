@@ -177,8 +177,10 @@ class Population:
             return None
         sampled = farness(weighed.at_chains - log_z).mean(axis=1)
         explained = float(sampled.mean() + sampled.std() / np.sqrt(len(sampled)))
-        tail = find_tail(self.mover, weighed.heaviest, log_z, explained + tolerance / 3)
-        missing = tail.mass - tail.se > explained + tolerance
+        patience = TAILS.patience if self.tails else 1
+        tail = find_tail(self.mover, weighed.heaviest, log_z, explained + tolerance / 3, patience)
+        # Where many chains lie beyond the proposal, their share is too uncertain to explain a tail.
+        missing = tail.mass > (explained if self.tails else 0) + tolerance
         return tail._replace(mass=tail.mass - float(sampled.mean())) if missing else None
 
     def fill(self, tail: Tail, monitor: Monitor) -> None:

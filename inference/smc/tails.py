@@ -50,8 +50,13 @@ class _Umbrella(Level):
         return self.lifted(particles, self.log_weights(particles))
 
 
-def find_tail(mover: Mover, scouts: Particles, log_z: float, negligible: float) -> Tail:
-    """Move the scouts until the mass that they find stops growing, or proves ``negligible``."""
+def find_tail(
+    mover: Mover, scouts: Particles, log_z: float, negligible: float, patience: int
+) -> Tail:
+    """Move the scouts until the mass that they find stops growing, or proves ``negligible``.
+
+    Along a thin ridge they may find nothing for a while, so ``patience`` stages are always run.
+    """
     target, rng, count = mover.target, mover.rng, len(scouts)
     umbrella = _Umbrella(proposal=mover.guides[0].proposal, log_z=log_z)
     gradients = target.model.has_gradient and target.dimension > 1
@@ -71,7 +76,8 @@ def find_tail(mover: Mover, scouts: Particles, log_z: float, negligible: float) 
         terms = np.nan_to_num(np.exp(options.log_density - log_z - own) * farness(weights))[count:]
         enough = max(TAILS.growth * max(tail.mass - tail.se for tail in found), negligible)
         found.append(Tail(mixture, float(terms.mean()), float(terms.std() / np.sqrt(len(terms)))))
-        if found[-1].mass < enough or len(found) > TAILS.most_stages or expired():
+        stalled = found[-1].mass < enough and len(found) > patience
+        if stalled or len(found) > TAILS.most_stages or expired():
             return max(found[-2:], key=lambda tail: tail.mass - tail.se)
         scouts = best_of(options, umbrella.lifted(options, weights) - own, count, rng)
 
