@@ -172,13 +172,19 @@ class Population:
 
     def missing_tail(self, weighed: Weighing, log_z: float, se: float) -> Tail | None:
         """A tail that the chains lack, if its mass matters beside the error of ``log_z``."""
-        tolerance = max(TAILS.least_share, se / 4)
+        tolerance = max(TAILS.least_share, se / (8 if self.tails else 4))
         if not self.tails and weighed.at_draws.max() < log_z + TAILS.even_weights:
             return None
         sampled = farness(weighed.at_chains - log_z).mean(axis=1)
         explained = float(sampled.mean() + sampled.std() / np.sqrt(len(sampled)))
-        patience = TAILS.patience if self.tails else 1
-        tail = find_tail(self.mover, weighed.heaviest, log_z, explained + tolerance / 3, patience)
+        starts, patience = weighed.heaviest, 1
+        if self.tails:
+            # A ridge often has more ends than one, whose near parts only many draws will meet.
+            draws = min(
+                TAILS.scouting * len(self.particles), TAILS.scouting_work / self.target.cost
+            )
+            starts, patience = self.weigh(1 + int(draws)).heaviest, TAILS.patience
+        tail = find_tail(self.mover, starts, log_z, explained + tolerance / 3, patience)
         # Where many chains lie beyond the proposal, their share is too uncertain to explain a tail.
         missing = tail.mass > (explained if self.tails else 0) + tolerance
         return tail._replace(mass=tail.mass - float(sampled.mean())) if missing else None

@@ -52,7 +52,10 @@ class _Tails:
     power: float = 1.5  # of the weight that pushes the scouts out. Above 1, further is better
     cap: float = log(300)  # so a tail with a thousandth of the mass gets most of the scouts
     growth: float = 1.3  # a mass that grows by less than this in a stage has been reached
-    patience: int = 3  # stages, once a posterior has shown one tail: a ridge often has more ends
+    # Once a posterior has shown one tail, the search for others is more thorough.
+    patience: int = 2  # stages that are run even if they find nothing
+    scouting: int = 60  # draws for each chain, from whose heaviest the scouts start
+    scouting_work: float = 3e8  # the most to spend on those
     most_stages: int = 8  # a longer tail is left to the next search, which starts further out
     draws: int = 8  # for each scout, to weigh the tail
     offers: int = 24  # draws for each chain, enough to fill a tail that the proposal now covers
