@@ -88,6 +88,12 @@ class Sampler:
     def log_density(self, points: NDArray) -> NDArray:
         return Target(self.model, meter=self.meter).evaluate(points).log_density
 
+    def height(self, points: NDArray) -> NDArray:
+        """The same, but NaN is kept apart from a true zero, which may lie between two peaks."""
+        self.meter.add(len(points), len(points) * self.model.cost, 0)
+        heights = np.sum(self.model.terms(points), axis=0)
+        return np.where(heights < np.inf, heights, np.nan)
+
     def take(self, model: ReducedModel | None) -> bool:
         """Go on with a retuned copy of the model, if there is one."""
         self.model = model or self.model
@@ -148,7 +154,7 @@ def _guarded(components: list[Gaussian], weights: NDArray) -> Mixture:
 
 def _peaks(sampler: Sampler) -> list[tuple[float, Gaussian]] | None:
     """From climbs that start across the prior and beyond it."""
-    model, rng, f = sampler.model, sampler.rng, sampler.log_density
+    model, rng, f = sampler.model, sampler.rng, sampler.height
     affordable = SETTINGS.batch_work / (1 + model.dimension) / model.cost
     drawn = model.draw(int(np.clip(affordable / 4, 12, 128)), rng)
     low, middle, high = np.quantile(drawn, [0.16, 0.5, 0.84], axis=0)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ..optimisation.lbfgs import by_differences, lbfgs
 from ..proposals.gaussian import Gaussian
 
-type LogDensity = Callable[[NDArray], NDArray]
+type LogDensity = Callable[[NDArray], NDArray]  # NaN where an integral has failed
 
 MOST_PEAKS = 2  # a search that meets more, however low, has probably not met them all
 _NEGLIGIBLE = 14.0  # in log height below the highest
@@ -17,7 +17,7 @@ _VALLEY = 0.3  # the least depth that parts two peaks
 
 def climbed(f: LogDensity, starts: NDArray, metric: Gaussian) -> tuple[NDArray, NDArray]:
     """The tops and their heights, highest first. A low climb that has not ended is left out."""
-    objective = by_differences(f, metric.scale, central=False)
+    objective = by_differences(lambda x: np.fmax(f(x), -np.inf), metric.scale, central=False)
     tops, heights, ended = lbfgs(objective, starts, metric, 30 + 3 * starts.shape[1], 0.003)
     kept = np.isfinite(heights) & (ended | (heights > heights.max() - _NEGLIGIBLE))
     order = np.flatnonzero(kept)[np.argsort(-heights[kept])]
@@ -32,7 +32,7 @@ def _softened(heights: NDArray, top: float) -> NDArray:
     return (
         -10
         * _VALLEY
-        * np.log1p(np.clip(top - heights[heights > -np.inf], 0, 1e300) / (10 * _VALLEY))
+        * np.log1p(np.clip(top - heights[~np.isnan(heights)], 0, 1e300) / (10 * _VALLEY))
     )
 
 
@@ -53,7 +53,7 @@ def peaks_of(
     profiles = f(lines.reshape(-1, len(axes))).reshape(len(axes), -1)
     more = []
     for line, profile in zip(lines, profiles, strict=True):
-        ripples = line[profile > -np.inf][_maxima(_softened(profile, profiles.max()))]
+        ripples = line[~np.isnan(profile)][_maxima(_softened(profile, np.nanmax(profiles)))]
         if len(ripples) > MOST_PEAKS:
             return None
         more += [x for x in ripples if len(ripples) > 1 and (x != tops[0]).any()]
@@ -87,7 +87,8 @@ def _gaussian_at(f: LogDensity, top: NDArray, scale: NDArray) -> Gaussian:
     height, axes = f(top[None])[0], np.eye(len(top))
 
     def bends(steps: NDArray) -> NDArray:
-        return 2 * height - np.add(*np.split(f(np.vstack([top + steps, top - steps])), 2))
+        around = np.fmax(f(np.vstack([top + steps, top - steps])), -np.inf)
+        return 2 * height - np.add(*np.split(around, 2))
 
     for _ in range(8):
         own = bends(axes * scale)

@@ -120,13 +120,3 @@ class ReducedModel(CompiledModel):
         return np.vstack(
             [self.whole.draw(len(x), rng)[:, ~self.is_effect] for x in parts if len(x)]
         )
-
-    def free_values(self, points: NDArray) -> dict[str, NDArray]:
-        values = self.whole.free_values(self.joined(points, np.zeros(self.size)))
-        return {name: values[name] for name in self.blocks}
-
-    def values(self, points: NDArray, rng: np.random.Generator | None) -> dict[str, NDArray]:
-        return self.whole.values(self.whole_points(points, rng or np.random.default_rng(0)), rng)
-
-    def density_calls(self, points: NDArray) -> list[tuple[Any, list[NDArray]]]:
-        return self.whole.density_calls(self.whole_points(points, np.random.default_rng(0)))

@@ -397,3 +397,16 @@ def test_three_exchangeable_scales_are_not_taken_for_two_peaks():
     for seed in range(6):
         found = sample_reduced(reduced, 0.02, np.random.default_rng(seed), Monitor())
         assert found is None or abs(found[1].log_z - each.sum() - np.log(6)) < 0.1
+
+
+def test_both_sides_of_a_forbidden_gap_are_counted():
+    with pm.Model() as model:
+        level = pm.Normal("level", 0, 3)
+        pm.Potential("gap", pt.switch(abs(level) > 2.5, 0.0, -np.inf))
+        pm.Normal("y", level + normal()[GROUP], NOISE, observed=Y - Y.mean())
+    levels = np.linspace(2.5, 6, 3501)[:-1] + 0.0005
+    noise = stats.multivariate_normal(cov=Z @ Z.T + NOISE**2 * np.eye(N))
+    masses = noise.logpdf(Y - Y.mean() - levels[:, None]) + stats.norm.logpdf(levels, 0, 3)
+    for seed in range(4):
+        fit = log_evidence(model, potentials={"gap": "likelihood"}, random_seed=seed)
+        assert_right(fit, special.logsumexp(masses, b=2 * 0.001))
