@@ -205,7 +205,7 @@ class GroupedEffects(ReducedModel):
         half = np.eye(1) if self._unknowns == 1 else np.array([[1, 0, 1], [0, 1, 1]])
         stencil = np.c_[np.zeros(self._unknowns), half, -half][:, None, :, None]
         active = np.arange(len(points))
-        for _ in range(12 if self._following else 40):
+        for _ in range(25 if self._following else 40):
             frame = _Frame(centre[..., active], root[..., active])
             heights = self._heights(points[active], frame.at(stencil))[0]
             step, change, settled = _newton_step(heights.swapaxes(0, 1), self._unknowns)
@@ -277,7 +277,7 @@ class GroupedEffects(ReducedModel):
             masses, reference = self._weighed(points, frame, finest, shift)
             if not np.isfinite(reference).all() or self._hides_a_peak(masses):
                 return None
-            if not other._match_the_whole(every, rng):
+            if self._has_a_far_peak(points, frame) or not other._match_the_whole(every, rng):
                 return None
             # Each point is tested as a new one would be, starting from a neighbour's frame.
             rolled = _Frame(*(np.roll(x, 1, axis=-1) for x in frame))
@@ -299,6 +299,23 @@ class GroupedEffects(ReducedModel):
         claimed = heights[kinds, chosen, columns].sum(axis=0) + rest
         found = np.sum(self.whole.terms(self.joined(points, effects.T)), axis=0)
         return np.allclose(claimed, found, rtol=1e-10, atol=1e-5)
+
+    def _has_a_far_peak(self, points: NDArray, frame: _Frame) -> bool:
+        """Whether some group has a peak that no rule would reach or resolve, however low it looks.
+
+        A narrow peak still has long flanks in its logarithm, which a geometric scan meets.
+        """
+        steps = np.sinh(np.linspace(-28, 28, 281))
+        for direction in [[1]] if self._unknowns == 1 else [[1, 0], [0, 1], [1, 1], [1, -1]]:
+            nodes = np.outer(direction, steps)[:, None, :, None]
+            few = _Frame(*(x[..., :4] for x in frame))
+            heights = self._heights(points[:4], few.at(nodes))[0]
+            middle = heights[:, 1:-1]
+            drops = middle - np.array([heights[:, :-2], heights[:, 2:]])
+            peaks = (np.isfinite(drops) & (drops > 1e-9 * np.abs(middle))).all(axis=0)
+            if (peaks & ((np.abs(steps[1:-1, None]) > 20) | (drops.max(axis=0) > 3))).any():
+                return True
+        return False
 
     def _hides_a_peak(self, masses: NDArray) -> bool:
         """Whether the finest rule meets a peak too narrow for it, or mass at its very edge."""
@@ -337,4 +354,4 @@ def _newton_step(heights: NDArray, unknowns: int) -> tuple[NDArray, NDArray, NDA
     # A wall that rises exponentially looks like a very narrow peak, so widths shrink gradually.
     scales = np.moveaxis(np.diagonal(change), -1, 0)
     settled = ((np.abs(white) < 2) & (np.abs(np.log(scales)) < 0.5)).all(axis=0)
-    return np.clip(step, -30, 30), change * np.maximum(1, 0.1 / scales), settled
+    return np.clip(step, -200, 200), change * np.maximum(1, 0.1 / scales), settled

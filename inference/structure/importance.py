@@ -8,6 +8,7 @@ one that no such mixture fits, is declined and left to tempering.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from ..proposals.mixture import Mixture, fit_mixture, log_sum_exp
 from ..smc.modes import far_points
 from ..smc.tempering import effective_size, resample
 from ..target import Meter, Target
-from .peaks import climbed, peaks_of
+from .peaks import climbed, led_by_the_data, peaks_of
 from .reduced import ReducedModel
 
 
@@ -88,10 +89,11 @@ class Sampler:
     def log_density(self, points: NDArray) -> NDArray:
         return Target(self.model, meter=self.meter).evaluate(points).log_density
 
-    def height(self, points: NDArray) -> NDArray:
+    def height(self, points: NDArray, prior: bool = True) -> NDArray:
         """The same, but NaN is kept apart from a true zero, which may lie between two peaks."""
         self.meter.add(len(points), len(points) * self.model.cost, 0)
-        heights = np.sum(self.model.terms(points), axis=0)
+        terms = self.model.terms(points)
+        heights = terms.likelihood + (terms.prior if prior else 0)
         return np.where(heights < np.inf, heights, np.nan)
 
     def take(self, model: ReducedModel | None) -> bool:
@@ -172,14 +174,16 @@ def _peaks(sampler: Sampler) -> list[tuple[float, Gaussian]] | None:
         if not (len(tops) and sampler.take(sampler.model.at_mode(tops[0]))):
             return None
         starts[0] = tops[0]
+    logs = np.hstack([[x.bounded] * int(np.prod(x.shape)) for x in model.blocks.values()])
+    lead = partial(led_by_the_data, partial(f, prior=False), scale=metric.scale, logs=logs)
     # A start and its mirror image differ in every sign and in every order, so they reach different
     # peaks of a model that is symmetric in the sign of its loadings or the labels of its parts.
-    peaks = peaks_of(f, np.vstack([starts, 2 * middle - starts]), drawn, metric)
+    peaks = peaks_of(f, lead, np.vstack([starts, 2 * middle - starts]), drawn, metric)
     if peaks and len(peaks) > 1:
         known = [peak.mean for _, peak in peaks]
         more = np.vstack([*known, model.draw(SETTINGS.confirming_climbs, rng)])
         affordable = 50 * len(more) * (1 + model.dimension) * model.cost < SETTINGS.most_work / 2
-        return peaks_of(f, more, drawn, metric) if affordable else None
+        return peaks_of(f, lead, more, drawn, metric) if affordable else None
     return peaks
 
 

@@ -10,7 +10,7 @@ from ..proposals.gaussian import Gaussian
 
 type LogDensity = Callable[[NDArray], NDArray]  # NaN where an integral has failed
 
-MOST_PEAKS = 2  # a search that meets more, however low, has probably not met them all
+MOST_PEAKS = 2  # a search that meets more, or twice as many low ones, has probably not met them all
 _NEGLIGIBLE = 14.0  # in log height below the highest
 _VALLEY = 0.3  # the least depth that parts two peaks
 
@@ -37,12 +37,17 @@ def _softened(heights: NDArray, top: float) -> NDArray:
 
 
 def peaks_of(
-    f: LogDensity, starts: NDArray, scan: NDArray, metric: Gaussian
+    f: LogDensity,
+    lead: Callable[[NDArray], NDArray],
+    starts: NDArray,
+    scan: NDArray,
+    metric: Gaussian,
 ) -> list[tuple[float, Gaussian]] | None:
     """The log mass and the Gaussian of each peak that matters. None if there are too many.
 
     Climbs begin at ``starts``. Then each coordinate in turn leaves the highest top for its values
     in ``scan``, which shows the ripples of a frequency or a position that few climbs would.
+    One more climb starts where ``lead`` takes that top.
     """
     tops, heights = climbed(f, starts, metric)
     if not len(tops):
@@ -51,7 +56,7 @@ def peaks_of(
     along = np.sort(np.vstack([scan, tops[:1]]), axis=0)
     lines = np.where(axes[:, None], along, tops[0])
     profiles = f(lines.reshape(-1, len(axes))).reshape(len(axes), -1)
-    more = []
+    more = [x for x in [lead(tops[0])] if (x != tops[0]).any()]
     for line, profile in zip(lines, profiles, strict=True):
         ripples = line[~np.isnan(profile)][_maxima(_softened(profile, np.nanmax(profiles)))]
         if len(ripples) > MOST_PEAKS:
@@ -65,10 +70,34 @@ def peaks_of(
     for i in np.argsort(-heights):
         if not any(_are_joined(f, tops[i], tops[j], heights.max()) for j in distinct):
             distinct.append(i)
-        if len(distinct) > MOST_PEAKS:
-            return None
     high = [i for i in distinct if heights[i] > heights.max() - _NEGLIGIBLE]
+    if len(high) > MOST_PEAKS or len(distinct) > 2 * MOST_PEAKS:
+        return None
     return [_peak(f, tops[i], heights[i], metric) for i in high]
+
+
+def led_by_the_data(
+    likelihood: LogDensity, point: NDArray, scale: NDArray, logs: NDArray
+) -> NDArray:
+    """A start for a peak far outside the prior, where the data conflict with a long tail of it.
+
+    At the peak within the prior, a scale has then grown to absorb the conflict. The likelihood
+    alone still rises along some axis, too slowly for a climb to notice, so steps of every length
+    are tried along each axis. Those marked as ``logs`` need only short ones.
+    """
+    lengths = np.outer(2.5 ** np.arange(30), [-1, 1]).ravel()
+    steps = np.vstack(
+        [
+            np.outer(lengths[: 4 if log else None], axis)
+            for axis, log in zip(np.diag(scale), logs, strict=True)
+        ]
+    )
+    for _ in range(80):
+        heights = np.fmax(likelihood(np.vstack([point, point + steps])), -np.inf)
+        if not heights.max() > heights[0] + _VALLEY:
+            break
+        point = point + steps[heights.argmax() - 1]
+    return point
 
 
 def _peak(f: LogDensity, top: NDArray, height: float, metric: Gaussian) -> tuple[float, Gaussian]:

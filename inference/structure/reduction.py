@@ -37,6 +37,8 @@ def reductions(model: CompiledModel) -> Iterator[ReducedModel]:
         reduced = build()
         if reduced is not None and reduced.dimension <= FEW:
             yield reduced
+            if type(reduced) is GaussianEffects:
+                return  # what defeats this would defeat the others, whose search is rougher
         elif reduced is not None and reduced.dimension <= MOST_LEFT:
             later.append(reduced)
     yield from sorted(later, key=lambda reduced: reduced.dimension)

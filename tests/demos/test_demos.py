@@ -132,6 +132,7 @@ def test_the_quick_evidence_agrees_with_the_full_one(separation):
     assert abs(quick.log_z - full.log_z) < 4 * np.hypot(quick.se, full.se)
 
 
+@pytest.mark.slowest
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "method"),
@@ -145,6 +146,7 @@ def test_each_shape_breaks_its_estimator(shape, method):
     assert f"{method} (" in finding("estimators", shape=shape)
 
 
+@pytest.mark.slowest
 @pytest.mark.slow
 def test_a_stronger_prior_than_the_evidence_picks_has_less_error():
     picked = number(finding("deconvolution"), "alpha =")

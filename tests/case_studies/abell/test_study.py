@@ -77,6 +77,7 @@ def test_magnifications_break_the_mass_sheet_degeneracy():
     )
 
 
+@pytest.mark.slowest
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "published"),

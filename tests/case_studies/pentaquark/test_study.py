@@ -58,6 +58,7 @@ def test_lhcb_pc4312(tmp_path, data_file):
     assert answer["fits_data"]
 
 
+@pytest.mark.slowest
 @pytest.mark.slow
 def test_one_peak_does_not_describe_the_whole_lhcb_spectrum(tmp_path, data_file):
     file = data_file("lhcb_pc2019_t2_mKp_cut.csv")

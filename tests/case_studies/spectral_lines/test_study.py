@@ -115,6 +115,7 @@ def test_the_built_in_spectrum_has_five_lines(tmp_path):
     assert results["warnings"] == []
 
 
+@pytest.mark.slowest
 @pytest.mark.slow
 def test_a_long_spectrum_is_counted_in_windows(tmp_path):
     rng, x = np.random.default_rng(0), np.arange(400.0)
@@ -127,6 +128,7 @@ def test_a_long_spectrum_is_counted_in_windows(tmp_path):
     assert_lines_near(answer, positions)
 
 
+@pytest.mark.slowest
 @pytest.mark.slow
 def test_nist_gauss3_gives_the_certified_values(tmp_path, data_file):
     results = run_command(
@@ -143,6 +145,7 @@ def test_nist_gauss3_gives_the_certified_values(tmp_path, data_file):
         np.testing.assert_allclose(answer[f"{name}_sds"], sd, rtol=0.1)
 
 
+@pytest.mark.slowest
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "file"),

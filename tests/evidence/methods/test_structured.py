@@ -9,7 +9,7 @@ from bayeszoo.inference.adapter import compile_graph, read_model
 from bayeszoo.inference.monitor import Monitor
 from bayeszoo.inference.structure import polynomial
 from bayeszoo.inference.structure.importance import sample_reduced
-from bayeszoo.inference.structure.reduction import reductions
+from bayeszoo.inference.structure.reduction import reductions, sample_by_structure
 from bayeszoo.inference.structure.sites import SiteEffects
 from checks import assert_right
 from scipy import linalg, special, stats
@@ -410,3 +410,44 @@ def test_both_sides_of_a_forbidden_gap_are_counted():
     for seed in range(4):
         fit = log_evidence(model, potentials={"gap": "likelihood"}, random_seed=seed)
         assert_right(fit, special.logsumexp(masses, b=2 * 0.001))
+
+
+@pytest.mark.parametrize(("level", "freedom"), [(600, 3), (170, 3), (1000, 1), (1e6, 7)])
+def test_data_far_in_the_tail_of_the_intercepts_prior(level, freedom):
+    """A second peak, at which the groups' scale absorbs the level, is the one nearer the prior."""
+    with pm.Model() as model:
+        mean = pm.StudentT("mean", freedom, mu=0, sigma=2.5)
+        pm.Normal("y", mean + pm.HalfCauchy("s", 2.5) * normal(size=N), NOISE, observed=level + Y)
+    log_s, t = np.linspace(-9, 18, 541)[:, None], np.linspace(-16, 16, 3201)
+    variance = np.exp(2 * log_s) + NOISE**2
+
+    def about(centre, side):
+        means = centre + 0.1 * np.sinh(t)
+        squares = N * ((level + Y.mean() - means) ** 2 + Y.var())
+        masses = -squares / 2 / variance - N / 2 * np.log(2 * np.pi * variance)
+        masses += stats.t.logpdf(means, freedom, 0, 2.5) + np.log(0.1 * np.cosh(t))
+        masses += stats.halfcauchy.logpdf(np.exp(log_s), 0, 2.5) + log_s
+        return special.logsumexp(masses[:, side * (means - level / 2) > 0], b=0.05 * 0.01)
+
+    truth = np.logaddexp(about(0, -1), about(level, 1))
+    for seed in range(3):
+        assert_right(log_evidence(model, random_seed=seed), truth, slack=1e-3)
+
+
+def outlying_group():
+    own = pm.StudentT("a", 4, mu=0, sigma=2, shape=5)
+    pm.StudentT("y", 4, mu=own, sigma=1, observed=[0.3, -1.2, 0.8, 1.9, 999.0])
+
+
+def two_narrow_classes():
+    own = pm.NormalMixture("a", [0.5, 0.5], mu=[0, 5], sigma=0.01, shape=5)
+    pm.Normal("y", own, 2, observed=[0.2, 2.5, 4.8, 3.1, 1.9])
+
+
+@pytest.mark.parametrize("write", [outlying_group, two_narrow_classes])
+def test_a_group_with_a_far_second_peak_is_not_left_to_quadrature(write):
+    with pm.Model() as model:
+        write()
+    compiled = compile_graph(read_model(model))
+    assert next(reductions(compiled)).how.startswith("by quadrature")
+    assert sample_by_structure(compiled, 0.02, [1], Monitor()) is None

@@ -42,6 +42,7 @@ def test_the_evidence_and_the_draws_hold_the_tails(name):
     assert_unbiased(name, seeds=4)
 
 
+@pytest.mark.slowest
 @pytest.mark.slow
 @pytest.mark.parametrize("name", TAILED)
 def test_no_kind_is_biased(name):
