@@ -69,14 +69,17 @@ def collapsing_scale(
     ]
     if not axes or model.calls_python:
         return None
-    columns, signs = np.tile(axes, 2), np.repeat([-1.0, 1.0], len(axes))
+    # A shrinking component may slip between the data and level off, so it gets several starts.
+    starts = np.vstack([top, points[:: -(-len(points) // 3)]])
+    columns = np.tile(axes, 2 * len(starts))
+    signs = np.tile(np.repeat([-1.0, 1.0], len(axes)), len(starts))
     rows, origin = np.arange(len(columns)), np.median(points, axis=0)
     for column in (x for x in axes if abs(top[x] - origin[x]) > 12):
         # The climb itself has run far out. It is a runaway if the last stretch still gained.
         back = top + 3 * np.sign(origin - top) * (np.arange(len(top)) == column)
         if objective(back[None])[0][0] < height - 1:
             return model.name_of(column)
-    current, heights = np.tile(top, (len(rows), 1)), np.full(len(rows), height)
+    current, heights = starts.repeat(2 * len(axes), axis=0), np.full(len(rows), height)
     fixed = np.eye(model.dimension, dtype=bool)[columns]
     for distance in range(1, 13):
         current[fixed] = origin[columns[rows]] + signs[rows] * distance

@@ -40,12 +40,13 @@ def test_table_matches_the_closed_forms():
     assert len(result.plot().get_yticklabels()) == 3
 
 
-def test_an_unbounded_likelihood_has_no_criteria():
+@pytest.mark.parametrize("seed", range(4))
+def test_an_unbounded_likelihood_has_no_criteria(seed):
     y = np.random.default_rng(0).normal(np.repeat([-2.0, 2.0], 15))
     with pm.Model() as model:
         means, scales = pm.Normal("mean", 0, 3, shape=2), pm.HalfNormal("scale", 2, shape=2)
         pm.NormalMixture("y", [0.5, 0.5], means, scales, observed=y)
-    result = compare({"mixture": model}, target_se=0.1, random_seed=0)
+    result = compare({"mixture": model}, target_se=0.1, random_seed=seed)
     assert result.table[["aic", "bic", "log_occam"]].isna().all(axis=None)
     assert "without bound as 'scale[" in result.notes[0]
 
