@@ -27,6 +27,7 @@ from ..result import Budget, Estimate, Finding
 from .tempered import MOST_WORK, budget_of_mean, by_tempering, mean_of
 
 _LEFT_OVER = np.log(1e-3)  # of the evidence, that the last live points could still hold
+_MOST_LIVE = 25_000  # a run's points are evaluated together, which no time limit can interrupt
 _MOST_NUMBERS = 400_000  # in one run's live points
 _KEPT_DRAWS = 1000
 _COSTLY = 1e4  # passes over elements, past which a point costs more than its bookkeeping
@@ -113,7 +114,8 @@ def by_nesting(
     # The variance falls as one over the live points, so a pilot run shows how many are needed.
     pilot = _run(model, live, ceiling, [*seed, 2], monitor)
     needed = min(1.1 * (pilot.estimate.se / target_se) ** 2, 2 * MOST_WORK / pilot.meter.work)
-    count = max(4, int(np.ceil(needed * live * model.dimension / _MOST_NUMBERS / 2)) * 2)
+    largest = min(_MOST_NUMBERS / model.dimension, _MOST_LIVE)
+    count = max(4, int(np.ceil(needed * live / largest / 2)) * 2)
     live = 2 * int(max(1, needed / count) * live / 2)
     jobs = [partial(_run, model, live, ceiling, [*seed, 3, i], monitor) for i in range(count)]
     runs = [run for run in in_parallel(in_time, jobs) if run]

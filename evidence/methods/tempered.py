@@ -34,7 +34,7 @@ def budget_of_mean(budgets: Sequence[Budget], mean: Estimate) -> Budget:
     """The runs' own errors, and whatever their scatter has added to the error of ``mean``."""
     names, count = dict.fromkeys(name for budget in budgets for name in budget), len(budgets)
     own = Budget({name: math.hypot(*(x.get(name, 0) for x in budgets)) / count for name in names})
-    scatter = math.sqrt(mean.se**2 - own.se**2) if mean.se > 2 * own.se else 0
+    scatter = mean.se * math.sqrt(1 - (own.se / mean.se) ** 2) if mean.se > 2 * own.se else 0
     return Budget(own | {"scatter between runs": scatter})
 
 

@@ -327,13 +327,13 @@ def _(patch):
 
 @fires("annealing gap", "lower bound")
 def _(patch):
-    spoil(patch, sandwich, "_cross", lambda x: (x[0] - 9000, x[1] - 8000))
+    spoil(patch, sandwich, "both_ways", lambda x: (x[0] - 9000, x[1] - 8000))
     return large_default(patch)
 
 
 @fires("crossed bounds")
 def _(patch):
-    spoil(patch, sandwich, "_cross", lambda x: (x[0] + 50, x[1] - 50))
+    spoil(patch, sandwich, "both_ways", lambda x: (x[0] + 50, x[1] - 50))
     return large_default(patch)
 
 
