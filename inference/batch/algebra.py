@@ -72,7 +72,7 @@ def cholesky(x: NDArray) -> NDArray:
     )
     for index in np.ndindex(x.shape[:-3]):
         factorise(lower[index])
-    return _nan_where(np.isnan(lower[..., -1:, -1:, :]), lower)
+    return _nan_where(~(lower[..., -1:, -1:, :] > 0), lower)
 
 
 def _nan_where(failed: NDArray, x: NDArray) -> NDArray:
